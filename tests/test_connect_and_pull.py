@@ -64,3 +64,23 @@ def test_setup_env_runs_uv_on_every_host_and_a_failure_is_a_failure(repo):
         "execute", *offline, "--", "uv", "run", "python", "-c", "import sys; print(sys.prefix)"
     ).stdout
     assert prefix == f"{repo.remote('multi')}/.venv\n"
+
+
+def test_pull_keeps_both_versions_of_what_is_not_committed_or_pulled(repo):
+    for name in ("edited", "committed"):
+        repo.write(name, "old")
+    repo.git("add", "--all")
+    repo.git("commit", "--message", "first")
+    repo.execute("mkdir folder; for file in edited committed log folder/x; do echo host >$file; done")
+    repo.write("edited", "mine")
+    repo.write("folder", "a file of mine")
+    pull = ("pull", "--to", ".", "--", "edited", "committed", "log", "folder")
+    assert "Your own edited was in the way. It is now edited.local-1." in repo.run(*pull).stderr
+    (repo.remote() / "log").write_text("longer")
+    assert "in the way" not in repo.run(*pull).stderr
+    found = {name: content.strip() for name, (_, content) in tree(repo.root).items()}
+    assert {name: found[name] for name in found if "local" in name} == {
+        "edited.local-1": b"mine",
+        "folder.local-1": b"a file of mine",
+    }
+    assert [found[name] for name in ("edited", "committed", "folder/x", "log")] == [b"host"] * 3 + [b"longer"]

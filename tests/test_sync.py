@@ -145,3 +145,36 @@ def test_one_workspace_is_not_mirrored_over_another(repo, site, tmp_path):
     assert tree(repo.remote()) == tree(repo.root)
     other.run("sync", "--force")
     assert tree(repo.remote()) == tree(other.root)
+
+
+def displaced(repo, name):
+    return sorted(file.read_text() for file in repo.remote().glob(f".tpustack/displaced/*/{name}"))
+
+
+def test_a_synced_file_that_training_has_overwritten_is_never_destroyed(repo):
+    for name in ("ckpt/model.pt", "ckpt/touched", "config", "code.py"):
+        repo.write(name, "initial")
+    repo.run("sync")
+    for name in ("ckpt/model.pt", "config"):
+        (repo.remote() / name).write_text("trained")
+    (repo.remote() / "ckpt/touched").touch()
+    repo.write(".gitignore", "__pycache__/\nckpt/\n")
+    told = repo.run("sync").stderr
+    assert "ckpt/model.pt was written there and was in the way. It is now at .tpustack/displaced/" in told
+    assert displaced(repo, "ckpt/model.pt") == displaced(repo, "config") == ["trained"]
+    assert told.count("was in the way") == 2
+    assert (repo.remote() / "config").read_text() == "initial"
+
+
+def test_gits_variables_in_a_hook_do_not_change_what_is_synced(repo):
+    repo.write(".gitignore", "__pycache__/\ntracked\n")
+    subprocess.run(["git", "init", "--quiet", repo.write("nested/file").parent], check=True)
+    repo.git("add", "--force", repo.write("tracked"))
+    repo.run("sync")
+    hook = {
+        "GIT_DIR": str(repo.root / ".git"),
+        "GIT_WORK_TREE": str(repo.root),
+        "GIT_INDEX_FILE": str(repo.root / ".git/next-index"),
+        "GIT_CONFIG_PARAMETERS": f"'core.excludesFile={repo.write('.git/all', '*')}'",
+    }
+    assert "up to date" in repo.run("sync", env=hook).stdout

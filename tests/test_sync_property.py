@@ -2,9 +2,11 @@
 
 import itertools
 import os
+import random
 import shutil
 import subprocess
 import tempfile
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from hypothesis import given, settings
@@ -17,10 +19,15 @@ from tpustack.devloop.cycle import begin, bring_in_step
 from tpustack.devloop.sync import Syncer
 
 paths = st.lists(st.sampled_from(["a", "b c"]), min_size=1, max_size=3).map("/".join)
+local_verbs = ["write", "write", "write", "chmod", "link", "delete", "rename", "add"]
 verbs = st.sampled_from(
-    ["write", "write", "chmod", "link", "delete", "rename", "add", "host makes", "host edits"]
+    [*local_verbs, "host makes", "host makes", "host edits", "host edits", "host touches"]
 )
-bursts = st.lists(st.lists(st.tuples(verbs, paths, paths), min_size=1, max_size=4), min_size=2, max_size=7)
+steps = st.lists(st.tuples(verbs, paths, paths), min_size=1, max_size=5)
+interruptions = st.one_of(
+    st.none(), st.none(), st.tuples(st.integers(1, 3), st.sampled_from(["drop", "kill"]))
+)
+bursts = st.lists(st.tuples(steps, interruptions), min_size=2, max_size=7)
 
 
 def remove(path):
@@ -70,40 +77,72 @@ class Model:
 
     def on_host(self, verb, name, content):
         there = tree(self.host)
+        if verb != "host makes":  # a file that is there, or these would seldom hit one
+            name = random.Random(name + content).choice(sorted(there) or [name])
         in_the_way = [
             each for each in there if f"{name}/".startswith(f"{each}/") or each.startswith(f"{name}/")
         ]
         if verb == "host makes" and not in_the_way:
             clear_the_way(self.host, name).write_text(content)
             self.host_made.add(content.encode())
-        elif (
-            verb == "host edits"
-            and name in there
-            and there[name][0] != "link"
-            and there[name][1] not in self.host_made
-        ):
+        elif verb == "host edits" and name in there and there[name][0] != "link":
+            self.host_made.discard(there[name][1])
             (self.host / name).write_text(content)
+            self.host_made.add(content.encode())
+        elif verb == "host touches" and name in there:
+            os.utime(self.host / name, follow_symlinks=False)
 
-    def check(self):
-        there = tree(self.host)
-        assert {name: entry for name, entry in there.items() if entry[1] not in self.host_made} == tree(
-            self.local
-        )
-        kept = {**there, **tree(self.host / ".tpustack/displaced")}
+    def check_nothing_is_lost(self):
+        kept = {**tree(self.host), **tree(self.host / ".tpustack/displaced")}
         assert self.host_made <= {content for _, content in kept.values()}
+
+    def check_equal(self):
+        synced = {name: entry for name, entry in tree(self.host).items() if entry[1] not in self.host_made}
+        assert synced == tree(self.local)
+
+
+class Interrupted(Exception):
+    pass
+
+
+def interrupt_after(messages, how, crew):
+    """The runner has handled that many messages when its link drops, or when it is killed."""
+    send, left = crew.link.send, itertools.count(messages, -1)
+
+    def send_until_interrupted(op, *data, **fields):
+        if op in ("plan", "file", "commit") and not next(left):
+            crew.link.ask("boot")
+            if how == "kill":
+                crew.pipes.process.kill()
+            raise Interrupted
+        return send(op, *data, **fields)
+
+    crew.link.send = send_until_interrupted
+
+
+def sync(crew, workspace):
+    begin(crew, workspace.remote_dir)
+    syncer = Syncer(workspace)
+    bring_in_step(crew, syncer, syncer.scanner.scan())
 
 
 @settings(max_examples=60)
 @given(bursts)
-def test_the_host_follows_any_sequence_of_edits(sequence):
-    with tempfile.TemporaryDirectory() as scratch:
+def test_the_host_follows_any_sequence_of_edits_and_loses_nothing_that_it_wrote(sequence):
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as closing:
         model = Model(Path(scratch))
         workspace = Workspace(model.local, model.local, str(model.host))
-        with LocalCrew(Path(scratch)) as crew:
-            for burst in sequence:
-                for step in burst:
-                    model.apply(*step)
-                begin(crew, workspace.remote_dir)
-                syncer = Syncer(workspace)
-                bring_in_step(crew, syncer, syncer.scanner.scan())
-                model.check()
+        crew = closing.enter_context(LocalCrew(Path(scratch)))
+        for burst, interruption in [*sequence, ([], None)]:
+            for step in burst:
+                model.apply(*step)
+            if interruption:
+                interrupt_after(*interruption, crew)
+                with suppress(Interrupted):
+                    sync(crew, workspace)
+                closing.close()
+                crew = closing.enter_context(LocalCrew(Path(scratch)))
+            else:
+                sync(crew, workspace)
+                model.check_equal()
+            model.check_nothing_is_lost()

@@ -1,19 +1,23 @@
 """Where tpustack keeps its private files on the client."""
 
 import hashlib
+import json
 import os
 import stat
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tpustack.errors import TpustackError
 
 
 def state_dir(*parts: str) -> Path:
     root = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "tpustack"
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = root.joinpath(*parts)
-    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):  # on a full disk, only what needs to write here fails
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
@@ -32,7 +36,30 @@ def short_hash(*parts: object) -> str:
 
 
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o600) -> None:
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".writing-", delete=False) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
-    os.chmod(file.name, mode)
-    os.replace(file.name, path)
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".writing-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+        os.chmod(name, mode)
+        os.replace(name, path)
+    except OSError:
+        os.unlink(name)
+        raise
+
+
+def read_cache(path: Path) -> Any:
+    """None if it is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def write_cache(path: Path, value: Any) -> None:
+    """Nothing fails for want of a cache. One that cannot be written is removed, so it is never stale."""
+    try:
+        path.parent.mkdir(exist_ok=True)
+        write_atomically(path, json.dumps(value))
+    except OSError:
+        with suppress(OSError):
+            path.unlink()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tpustack import paths
+from tpustack.devloop import git
 from tpustack.errors import ConfigError, TpustackError
 from tpustack.runner.mirror import PRIVATE
 
@@ -94,11 +95,7 @@ def _load(file: Path) -> Any:
 
 
 def _start_listing(folder: str) -> subprocess.Popen[bytes]:
-    command = ["git", "-C", folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    try:
-        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    except FileNotFoundError:
-        raise TpustackError("git is not on PATH. Install it and try again.") from None
+    return git.start(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
 
 
 def _files(root: str, inside: str, listing: subprocess.Popen[bytes]) -> Iterator[tuple[str, os.stat_result]]:

@@ -1,4 +1,4 @@
-"""The host's copy of a workspace, and the record of which files in it are ours."""
+"""The host's copy of a workspace. A sync destroys only bytes that its record says a sync wrote."""
 
 from __future__ import annotations
 
@@ -8,19 +8,23 @@ import os
 import stat
 import time
 
+from . import layout
 from .wire import CHUNK_BYTES, Refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, BinaryIO, Optional, Tuple
+    from typing import Any, BinaryIO, Callable, Optional, Tuple
 
-    # The client's digest, how the file looked when written, and whether the host had made it first.
-    Entry = Tuple[Optional[str], Optional[Tuple[int, ...]], bool]
+    # The client's digest, how the file looked when written, and whether the host had those bytes first:
+    # True if it made the file, and None if it wrote them over a synced one.
+    Entry = Tuple[Optional[str], Optional[Tuple[int, ...]], Optional[bool]]
 
 PRIVATE = ".tpustack"  # inside the folder, so the record and the files are lost together or not at all
 _RECORD = PRIVATE + "/record"
 _INCOMING = PRIVATE + "/incoming"
+_UNTOLD = PRIVATE + "/untold"  # a file, so that the next sync reports what an interrupted one moved
 _FORMAT = 1
+_HOST_MADE = (None, None, True)
 
 
 def _look(path: str) -> os.stat_result | None:
@@ -57,7 +61,6 @@ class Mirror:
         self.manifest_id: str | None = None
         self.files: dict[str, Entry] = {}
         self.stale: list[str] = []
-        self.displaced: dict[str, str] = {}
         self._lock: int | None = None
         self._incoming: BinaryIO | None = None
         self._folders: set[str] = set()
@@ -65,7 +68,10 @@ class Mirror:
         if self._record_as_read:
             with open(os.path.join(folder, _RECORD), "rb") as file:
                 try:
-                    _, self.workspace, self.manifest_id, self.files = marshal.loads(file.read())
+                    version, *record = marshal.loads(file.read())
+                    if version > _FORMAT:
+                        raise Refusal(f"A newer tpustack has synced {folder}. Upgrade tpustack to use it.")
+                    self.workspace, self.manifest_id, self.files = record
                 except (EOFError, ValueError, TypeError):
                     pass  # cut short by a crash: every file counts as the host's, so none is deleted
 
@@ -121,13 +127,21 @@ class Mirror:
             os.close(self._lock)
             self._lock = None
 
+    def report_displaced(self, tell: Callable[[str], None]) -> None:
+        if _look(_UNTOLD):
+            for place in filter(None, layout.read(_UNTOLD).split("\0")):
+                tell(f"{place.split('/', 3)[3]} was written there and was in the way. It is now at {place}")
+            os.unlink(_UNTOLD)
+
     def _delete(self, path: str) -> None:
-        _, _, host_made = self.files.pop(path, (None, None, True))
+        entry = self.files.pop(path, _HOST_MADE)
         parents = _parents(path)
-        if host_made or not all(map(_is_folder, parents)) or _is_folder(path):
+        if entry[2] or not all(map(_is_folder, parents)) or _is_folder(path):
             return
-        if _look(path):
+        if _is_as_synced(path, entry):
             os.unlink(path)
+        elif _look(path):
+            self._displace(path)
         for parent in reversed(parents):
             try:
                 os.rmdir(parent)
@@ -141,28 +155,29 @@ class Mirror:
                     self._displace(parent)
                 os.mkdir(parent)
             self._folders.add(parent)
-        existing = _look(path)
-        _, signature, host_made = self.files.get(path, (None, None, True))
-        is_twin = False
-        if existing and stat.S_ISDIR(existing.st_mode):
-            self._displace(path)
-        elif existing and host_made:
-            is_twin = _same_content(path, _INCOMING)
-            if not is_twin and signature != _signature(path):
+        existing, entry = _look(path), self.files.get(path, _HOST_MADE)
+        host_had_it: bool | None = False
+        if existing and not _is_as_synced(path, entry):
+            if _holds(path, digest):
+                host_had_it = entry[2] or None
+            else:
                 self._displace(path)
-        _stamp(_INCOMING, existing)
+        second = _stamp(_INCOMING, existing)
         os.replace(_INCOMING, path)
-        self.files[path] = (digest, _signature(path), is_twin)
+        signature = _signature(path)
+        is_untouched = signature and signature[0] == second * 10**9  # the host may have been quicker
+        self.files[path] = (digest, signature if is_untouched else None, host_had_it)
 
     def _displace(self, path: str) -> None:
-        """Something that the host made is in the way. It is moved, never deleted."""
+        """Something that the host wrote is in the way. It is moved, never deleted."""
         if _is_folder(path) and not os.listdir(path):
             os.rmdir(path)
             return
         target = f"{PRIVATE}/displaced/{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}/{path}"
         os.makedirs(os.path.dirname(target))
+        with open(_UNTOLD, "ab") as untold:
+            untold.write(os.fsencode(target) + b"\0")
         os.rename(path, target)
-        self.displaced[path] = target
 
     def _discard_incoming(self) -> None:
         if self._incoming:
@@ -177,23 +192,33 @@ class Mirror:
         os.replace(_RECORD + ".new", _RECORD)
 
 
-def _stamp(path: str, replaced: os.stat_result | None) -> None:
+def _stamp(path: str, replaced: os.stat_result | None) -> int:
     """A whole second, so any edit on the host shows. Never the old file's, or its .pyc is reused."""
     second = int(time.time())
     if replaced:
         second = max(second, int(replaced.st_mtime) + 1)
     os.utime(path, (second, second), follow_symlinks=False)
+    return second
 
 
-def _same_content(first: str, second: str) -> bool:
-    if os.path.islink(first) or os.path.islink(second):
-        return os.path.islink(first) and os.path.islink(second) and os.readlink(first) == os.readlink(second)
-    if not os.path.isfile(first):
+def _is_as_synced(path: str, entry: Entry) -> bool:
+    digest, signature, host_had_it = entry
+    if digest is None or host_had_it is not False:
         return False
-    with open(first, "rb") as one, open(second, "rb") as other:
-        while True:
-            chunk = one.read(CHUNK_BYTES)
-            if chunk != other.read(CHUNK_BYTES):
-                return False
-            if not chunk:
-                return True
+    return (signature is not None and signature == _signature(path)) or _holds(path, digest)
+
+
+def _holds(path: str, digest: str) -> bool:
+    """Whether its content is the one in the client's digest, whatever its mode and times."""
+    import hashlib
+
+    before, content = _signature(path), hashlib.sha256()
+    if digest.startswith("link:") and os.path.islink(path):
+        content.update(os.fsencode(os.readlink(path)))
+    elif before and stat.S_ISREG(before[3]) and os.access(path, os.R_OK) and not digest.startswith("link:"):
+        with open(path, "rb") as file:
+            for chunk in iter(lambda: file.read(CHUNK_BYTES), b""):
+                content.update(chunk)
+    else:
+        return False
+    return content.hexdigest().startswith(digest.partition(":")[2]) and _signature(path) == before

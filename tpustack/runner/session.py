@@ -136,10 +136,7 @@ class Session:
     def on_commit(self, message: Message) -> None:
         assert self._mirror
         self._mirror.finish(message["manifest_id"])
-        for path, place in self._mirror.displaced.items():
-            self._channel.send(
-                "notice", text=f"{path} was made there and was in the way. It is now at {place}"
-            )
+        self._mirror.report_displaced(lambda text: self._channel.send("notice", text=text))
         if message["confirm"]:
             self._channel.send("synced")
 
