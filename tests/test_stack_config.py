@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tpustack.config.loading import parse_stack_config
+from tpustack.config.loading import parse_stack_config, read_stack_config
 from tpustack.errors import ConfigError
 
 CHECKOUT = Path(__file__).parent.parent
@@ -55,7 +55,6 @@ def test_shipped_stacks_are_valid_and_draw_no_warning(file):
         ),
         ({"tpustack:slcies": {}}, "tpustack:slcies: Unknown key. Did you mean tpustack:slices?"),
         ({"tpustak:slices": {}}, "Did you mean tpustack:slices?"),
-        ({"my-project:slices": {}}, "Did you mean tpustack:slices?"),
         ({"tpustack:python": {"version": 3.11}}, "tpustack:python.version: '3.11' is not an exact version"),
         ({"gcp:project": ""}, "gcp:project: This key is required"),
         ({"gcp:zone": "us-east5"}, "gcp:zone: 'us-east5' is not a zone"),
@@ -89,3 +88,63 @@ def test_a_secret_is_refused_and_not_shown():
 def test_an_unlisted_zone_only_warns():
     (warning,) = parse(dev(zone="us-west1-c")).warnings()
     assert "not in us-west1-c" in warning
+
+
+def read(folder, text, project="research"):
+    (folder / "Pulumi.yaml").write_text(f"name: {project}\n")
+    (folder / "Pulumi.dev.yaml").write_text(
+        "config:\n  gcp:project: my-project\n  gcp:zone: us-east5-a\n" + text
+    )
+    return read_stack_config(folder, "dev")
+
+
+SLICES = "{dev: {type: v6e-4}}"
+
+
+@pytest.mark.parametrize("project", ["research", "tpustack"])
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        (f"tpustack:slices: {SLICES}", 4),
+        (f"slices: {SLICES}", 4),
+        (f"tpustack:\n  slices: {SLICES}", 4),
+        (f"Config:\n  tpustack:slices: {SLICES}", 5),
+        ("  tpustack:slices:\ndev: {type: v6e-4}", 5),
+        ("  tpustack:slices:\n  dev: {type: v6e-4}", 5),
+        (f"  myapp:settings:\n    tpustack:slices: {SLICES}", 5),
+        (f"  tpustack:ray:\n    tpustack:slices: {SLICES}", 5),
+        (f"  tpustack:\n    slices: {SLICES}", 4),
+        *[
+            (f"  {key}: {SLICES}", 4)
+            for key in (
+                "tpustack.slices",
+                "TPUstack:Slices",
+                "tpustak:slice",
+                "tpu-stack:slices",
+                "gcp:slices",
+            )
+        ],
+        (f"  my-project:slices: {SLICES}", 4),
+        ("  tpustack:slices:\n    dev:\n      type: v6e-4\n    protect: true", 7),
+    ],
+)
+def test_a_key_of_ours_in_the_wrong_place_or_misspelt_is_refused_with_its_line(tmp_path, project, text, line):
+    with pytest.raises(ConfigError, match=f"line {line}\\b"):
+        read(tmp_path, text, project)
+
+
+def test_a_key_without_our_namespace_counts_only_where_pulumi_adds_it(tmp_path):
+    assert list(read(tmp_path, f"  slices: {SLICES}", "tpustack").slices) == ["dev"]
+    with pytest.raises(ConfigError, match="Did you mean tpustack:slices"):
+        read(tmp_path, f"  slices: {SLICES}")
+
+
+def test_another_programs_keys_are_left_alone(tmp_path):
+    theirs = (
+        "  myapp:gke: {mode: x}\n  myapp:ray: 2\n  myapp:slices: [1]\n  tpustack-ui:theme: x\n  size: 3\n"
+    )
+    assert read(tmp_path, theirs + "encryptionsalt: x\n") == read(tmp_path, "")
+
+
+def test_a_slice_may_be_called_secure(tmp_path):
+    assert list(read(tmp_path, "  tpustack:slices: {secure: {type: v6e-4}}").slices) == ["secure"]

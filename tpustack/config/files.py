@@ -1,5 +1,6 @@
 """Reads a YAML file as people type it."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,17 +32,27 @@ class _TextLoader(yaml.BaseLoader):
 
 def read_mapping(path: Path) -> dict[str, Any]:
     """A missing or empty file has no keys, and an empty key is left out."""
+    content = _parse(path, yaml.load) or {}
+    if not isinstance(content, dict):
+        raise ConfigError(f"{path} should hold `key: value` lines, with a space after each colon.")
+    return {key: value for key, value in content.items() if value is not None}
+
+
+def read_nodes(path: Path) -> yaml.Node | None:
+    """With the line of every key."""
+    root: yaml.Node | None = _parse(path, yaml.compose)
+    return root
+
+
+def _parse(path: Path, parse: Callable[[Any, Any], Any]) -> Any:
     if not path.is_file():
-        return {}
+        return None
     if path.stat().st_size > LARGEST_FILE_BYTES:
         raise ConfigError(f"{path} is over {LARGEST_FILE_BYTES} bytes, which no config file should be.")
     try:
         with path.open("rb") as stream:
-            content = yaml.load(stream, _TextLoader) or {}
-    except (TypeError, yaml.YAMLError) as error:
+            return parse(stream, _TextLoader)
+    except (TypeError, RecursionError, yaml.YAMLError) as error:
         pasted = "\N{NO-BREAK SPACE}" in path.read_text(encoding="utf-8", errors="replace")
         advice = "\nIt has a no-break space, as pasted text often does. Retype that as a space." * pasted
         raise ConfigError(f"Cannot read {path} as YAML: {error}{advice}") from None
-    if not isinstance(content, dict):
-        raise ConfigError(f"{path} should hold `key: value` lines, with a space after each colon.")
-    return {key: value for key, value in content.items() if value is not None}

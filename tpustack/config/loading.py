@@ -1,6 +1,5 @@
 """From the flat keys that Pulumi hands over to a checked `StackConfig`."""
 
-import difflib
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from tpustack import names
-from tpustack.config.files import read_mapping
+from tpustack.config.files import read_mapping, read_nodes
+from tpustack.config.placement import is_like_our_namespace, line_of, misplaced_keys
 from tpustack.config.schema import explain
 from tpustack.config.stack import SECRET_KEY, StackConfig
 from tpustack.errors import ConfigError, suggestion
@@ -27,6 +27,8 @@ def parse_stack_config(
     values: Mapping[str, Any], *, stack: str, project_dir: Path, secret_keys: Collection[str] = ()
 ) -> StackConfig:
     """Keys of other namespaces are left to their owners."""
+    file = stack_file(project_dir, stack)
+    _refuse_misplaced_keys(project_dir, file)
     ours = {key: _decode(value) for key, value in values.items() if _is_meant_for_us(key)}
     ours["tpustack:namePrefix"] = ours.get("tpustack:namePrefix") or names.valid_name(stack)
     faults = [
@@ -41,8 +43,12 @@ def parse_stack_config(
         try:
             return StackConfig.model_validate(ours, context={"project_dir": project_dir})
         except ValidationError as error:
-            faults = explain(error)
-    raise ConfigError("\n".join(f"{stack_file(project_dir, stack)}: {fault}" for fault in faults))
+            root = read_nodes(project_dir / file)
+            faults = [
+                f"{'.'.join(path)}: {problem}" + (f" (line {line})" if (line := line_of(root, path)) else "")
+                for path, problem in explain(error)
+            ]
+    raise ConfigError("\n".join(f"{file}: {fault}" for fault in faults))
 
 
 def read_stack_config(project_dir: Path, stack: str, *, default_project: str | None = None) -> StackConfig:
@@ -55,8 +61,10 @@ def read_stack_config(project_dir: Path, stack: str, *, default_project: str | N
         values[key] = (
             declared.get("value", declared.get("default")) if isinstance(declared, dict) else declared
         )
-    values |= _config_section(file)
-    secret_keys = [key for key, value in values.items() if isinstance(value, dict) and "secure" in value]
+    project = read_mapping(project_dir / "Pulumi.yaml").get("name")
+    values |= {key if ":" in key else f"{project}:{key}": each for key, each in _config_section(file).items()}
+    sections = {key: value for key, value in values.items() if isinstance(value, dict)}
+    secret_keys = [key for key, value in sections.items() if isinstance(value.get("secure"), str)]
     values |= dict.fromkeys(secret_keys, "encrypted")
     return parse_stack_config(values, stack=stack, project_dir=project_dir, secret_keys=secret_keys)
 
@@ -73,11 +81,19 @@ def _config_section(file: Path) -> dict[str, Any]:
     return section
 
 
+def _refuse_misplaced_keys(project_dir: Path, stack_file: Path) -> None:
+    project = str(read_mapping(project_dir / "Pulumi.yaml").get("name"))
+    if faults := [
+        f"{file}: {fault}"
+        for file in (stack_file, Path("Pulumi.yaml"))
+        for fault in misplaced_keys(read_nodes(project_dir / file), _KEYS, project)
+    ]:
+        raise ConfigError("\n".join(faults))
+
+
 def _is_meant_for_us(key: str) -> bool:
-    # Ignoring `tpustak:slices` as someone else's key would delete every slice.
-    namespace, _, name = key.lower().partition(":")
-    misspelt = difflib.get_close_matches(namespace, ["tpustack"], cutoff=0.85)
-    return key in _KEYS or bool(misspelt) or name in ("slices", "ray", "gke")
+    is_near_miss = is_like_our_namespace(key) and f"tpustack:{key.partition(':')[2]}" in _KEYS
+    return key in _KEYS or key.startswith("tpustack:") or is_near_miss
 
 
 def _decode(value: Any) -> Any:

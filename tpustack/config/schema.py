@@ -52,9 +52,9 @@ class Section(BaseModel):
         return {key: value for key, value in given.items() if value not in (None, "")}
 
 
-def explain(error: ValidationError) -> list[str]:
-    """One `path: problem` line for each fault."""
-    lines = []
+def explain(error: ValidationError) -> list[tuple[list[str], str]]:
+    """The key's path and the problem, for each fault."""
+    faults = []
     for fault in error.errors():
         cause = fault.get("ctx", {}).get("error")
         path = [*fault["loc"], *(cause.path if isinstance(cause, KeyProblem) else ())]
@@ -66,8 +66,8 @@ def explain(error: ValidationError) -> list[str]:
             problem = "Expected `name: value` lines here. Check the indentation."
         else:
             problem = f"{fault['msg']}, not {fault['input']!r}."
-        lines.append(f"{'.'.join(str(part) for part in path if part != '[key]')}: {problem}")
-    return lines
+        faults.append(([str(part) for part in path if part != "[key]"], problem))
+    return faults
 
 
 def matching(pattern: str, expected: str) -> AfterValidator:
