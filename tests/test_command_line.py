@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from invoke import Program
 
 from tests.support.site import Site
 from tests.support.tools import require_tool
@@ -115,3 +116,67 @@ def test_the_collection_can_join_a_users_own_tasks(repo):
     )
     assert repo.run("lint").stdout == "mine\n"
     assert repo.run("tpu.execute", "--", "echo", "theirs").stdout == "theirs\n"
+
+
+@pytest.fixture(params=["tpustack", "invoke"])
+def outcome(request, tmp_path, monkeypatch, capfd):
+    """The status and the output of a command line, which must write nothing."""
+    (tmp_path / "tasks.py").write_text("from tpustack.tasks import namespace\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", sys.dont_write_bytecode)
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", [request.param, *words])
+        with pytest.raises(SystemExit) as ending:
+            cli.main() if request.param == "tpustack" else Program().run()
+        assert {file.name for file in tmp_path.iterdir()} <= {"tasks.py", "__pycache__"}
+        return ending.value.code, "".join(capfd.readouterr())
+
+    return run
+
+
+@pytest.mark.parametrize("task", namespace.tasks)
+def test_help_shows_help_and_does_nothing_else(outcome, task):
+    for words in (["--help"], ["-h"], ["stray", "--help"]):
+        status, printed = outcome(task, *words)
+        assert (status, printed[:6]) == (0, "Usage:")
+        assert namespace[task].__doc__ in printed
+
+
+@pytest.mark.parametrize("task", namespace.tasks)
+def test_an_empty_value_or_a_stray_word_is_refused(outcome, task):
+    valid = [task, *ARGUMENTS.get(task, ("x",) * (task == "init"))]
+    flags = [each.names[0] for each in namespace[task].get_arguments() if each.takes_value]
+    for flag in flags[-2:]:
+        assert outcome(*valid, f"--{flag}", "")[0] == 2
+        assert "is empty" in outcome(*valid, f"--{flag}=")[1]
+    status, printed = outcome(*valid, "stray")
+    assert (status, "This task does not use 'stray'." in printed) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        (["release", "--tpu-name", ""], "--tpu-name is empty"),
+        (["release", "--tpu-name", " "], "--tpu-name is empty"),
+        (["release", "--tpu-name"], "--tpu-name needs a value"),
+        (["release", "--tpu-name", "--force"], "--tpu-name needs a value"),
+        (["release", "--tpu-name", "--dry"], "--dry looks like a flag"),
+        (["release", "--", "mine"], "does not use 'mine'"),
+        (["release", "status"], "does not use 'status'"),
+        (["release", "--force=no"], "does not use 'no'"),
+        (["release", "-w"], "does not use --warn-only"),
+        (["init", ""], "DIRECTORY is empty"),
+        (["init", "--worksapce"], "looks like a flag"),
+        (["pull", "--", ""], "An empty one is not taken"),
+        (["execute", "-e", "", "--cmd", "true"], "--env is empty"),
+    ],
+)
+def test_a_slip_of_the_hand_does_nothing(outcome, words, problem):
+    status, printed = outcome(*words)
+    assert (status, problem in printed) == (2, True), printed
+
+
+def test_tasks_can_still_be_chained_and_a_command_may_ask_for_its_own_help(repo):
+    printed = repo.run("sync", "execute", "--", "echo", "--help").stdout
+    assert sorted(printed.splitlines()) == ["--help", "Worker 0: 3 sent, 0 deleted."]

@@ -10,6 +10,7 @@ sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
 
 from invoke import Collection
 
-from tpustack.tasks import allocations, inner_loop, ray, slices, start
+from tpustack.tasks import allocations, command_line, inner_loop, ray, slices, start
 
 namespace = Collection(*start.TASKS, *allocations.TASKS, *slices.TASKS, *inner_loop.TASKS, *ray.TASKS)
+command_line.make_strict(namespace)

@@ -9,13 +9,14 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from invoke import Context, Exit, Task
+from invoke import Argument, Context, Exit, Task
 
 from tpustack.clock import parse_duration
 from tpustack.config.workspace import find_workspace
 from tpustack.errors import BROKEN_PIPE_STATUS, INTERRUPTED_STATUS, ConfigError, TpustackError
 from tpustack.inventory.stack import Stack
 from tpustack.place import Place
+from tpustack.tasks.command_line import after_dashes
 
 _SHORT_FLAGS = {"stack": "s", "env": "e"}
 _LISTS = ("env", "exclude")
@@ -32,11 +33,24 @@ _SHARED_HELP = {
 
 
 class _Task(Task[Any]):
+    unless: str | None = None
+
+    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
+        arguments = super().get_arguments(ignore_unknown_help=True)
+        for argument in arguments if self.unless in sys.argv else ():
+            argument.positional = False
+        return arguments
+
     def arg_opts(self, name: str, default: str, taken_names: set[str]) -> dict[str, Any]:
         """invoke's own short flags depend on the order of the parameters, and can take -h."""
         options = super().arg_opts(name, default, taken_names)
         options["names"] += _SHORT_FLAGS.get(name, "")
+        self.help[name] = options["help"]  # which invoke has just taken out
         return options
+
+    @property
+    def flags(self) -> list[str]:
+        return list(self.argspec(self.body).parameters)
 
 
 def task(
@@ -70,13 +84,15 @@ def task(
             if status:
                 raise Exit(code=status)
 
-        return _Task(
+        defined = _Task(
             guarded,
-            positional=[positional] if positional and unless not in sys.argv else [],
+            positional=[positional] if positional else [],
             iterable=[flag for flag in flags if flag in _LISTS],
             auto_shortflags=False,
             help={flag: help.get(flag) or _SHARED_HELP[flag] for flag in flags},
         )
+        defined.unless = unless
+        return defined
 
     return decorate
 
@@ -87,11 +103,6 @@ def place_of(stack: str | None, tpu_name: str | None = None, worker: str | None 
     if tpu_name and chosen.known.last_gone and tpu_name in chosen.inventory.slices:
         chosen.known.move_on()
     return Place(workspace, chosen, tpu_name, worker)
-
-
-def after_dashes() -> list[str]:
-    """invoke's own `remainder` loses the quoting."""
-    return sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
 
 
 def command_text(cmd: str | None) -> str:

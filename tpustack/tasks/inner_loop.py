@@ -8,7 +8,8 @@ from invoke import Context
 
 from tpustack import console
 from tpustack.errors import ConfigError, suggestion
-from tpustack.tasks.base import after_dashes, command_text, place_of, task
+from tpustack.tasks.base import command_text, place_of, task
+from tpustack.tasks.command_line import after_dashes
 
 _EVERY_HOST = "A host's number. Defaults to `all`."
 
@@ -144,8 +145,9 @@ def pull(
     """Fetch files from a host, or into a folder per host with --worker all."""
     from tpustack.devloop import pull
 
-    if not (patterns := ([path] if path else []) + after_dashes()):
-        raise ConfigError("Name a path or a glob to pull.")
+    patterns = ([path] if path else []) + after_dashes()
+    if not (patterns and all(patterns)):
+        raise ConfigError("Name a path or a glob to pull. An empty one is not taken.")
     pull.pull(place_of(stack, tpu_name, worker), patterns, Path(to).expanduser() if to else None)
 
 

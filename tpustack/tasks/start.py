@@ -30,6 +30,8 @@ def init(
     """Write a Pulumi project into DIRECTORY, or with --workspace a tpustack.yaml and a tasks.py."""
     from tpustack import scaffold
 
+    if workspace and directory:
+        raise ConfigError("--workspace writes into the current repository, so it takes no directory.")
     if workspace:
         written = scaffold.init_workspace(Path.cwd(), Path(infra).expanduser() if infra else None, stack)
         advice = [] if infra else ["Set `infra` in tpustack.yaml to your Pulumi project's folder."]
