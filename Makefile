@@ -1,22 +1,29 @@
-.PHONY: demo test test-real lint docs benchmark lock
+.PHONY: demo test test-judges soak test-real lint docs benchmark lock
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+PYTEST := tools/isolated.sh .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 demo:
 	@tools/setup.sh demo
 	@.venv/bin/tpustack demo
 
 test:
-	@tools/setup.sh test
-	@tools/setup-wheel.sh
-	@tools/lint.sh
-	tools/isolated.sh .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	@tools/setup.sh demo
+	$(PYTEST) -m "not judge"
 
-# Without conftest.py, which would hide your logins.
+test-judges:
+	@tools/setup.sh judges
+	@tools/setup-wheel.sh
+	$(PYTEST) -m judge
+
+soak:
+	@tools/setup.sh demo
+	tools/isolated.sh .venv/bin/python -m tests.slices.test_faults 10000
+
 test-real:
 	$(if $(PROJECT),,$(error This creates billed resources. Run: make test-real PROJECT=my-project [ZONE=us-west4-a]))
 	@tools/setup.sh demo
-	.venv/bin/pytest --noconftest --capture no --timeout 0 tests/real_project.py
+	.venv/bin/python -m tests.real_project "$(PROJECT)" "$(or $(ZONE),us-west4-a)"
 
 lint:
 	@tools/setup.sh python
@@ -27,7 +34,7 @@ docs:
 	.venv/bin/python tools/references.py
 
 benchmark:
-	@tools/setup.sh test
+	@tools/setup.sh judges
 	tools/isolated.sh .venv/bin/python -m benchmarks.inner_loop
 	tools/isolated.sh .venv/bin/python -m benchmarks.preview
 

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from benchmarks.table import row
 from tests.support.site import Repo, Site, isolate, read_until, tree
-from tpustack.hosts import ssh_config
-from tpustack.hosts.openssh import ssh_command
+from tpustack.transport import ssh_config
+from tpustack.transport.openssh import ssh_command
 
 ROUND_TRIP_SECONDS = 0.04
 SAMPLES = 11
@@ -49,7 +49,7 @@ def edit(repo: Repo) -> None:
 
 
 def close_connections(site: Site) -> None:
-    for host in reversed(site.target("dev").hosts):
+    for host in reversed(site.hosts("dev")):
         subprocess.run(ssh_command("-O", "exit", host.alias), capture_output=True)
 
 
@@ -58,7 +58,7 @@ def far_away(site: Site, repo: Repo) -> Iterator[list[str]]:
     """Puts the slow link in front of the slice's first host, which the others are reached through."""
     repo.execute("true", "--no-sync")
     close_connections(site)
-    hosts, port = site.target("dev").hosts, site.endpoint.ssh_port
+    hosts, port = site.hosts("dev"), site.endpoint.ssh_port
     command = [
         sys.executable,
         "-m",

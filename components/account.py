@@ -6,6 +6,7 @@ import pulumi
 import pulumi_gcp as gcp
 
 from tpustack import names
+from tpustack.components.propagation import Propagation
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,10 @@ class Account(pulumi.ComponentResource):
             display_name=f"tpustack {args.cloud_name}",
             opts=pulumi.ResourceOptions(parent=self),
         )
-        self.email: pulumi.Output[str] = account.email
+        props = {"project": args.project, "account": account.email}
+        known = Propagation(name, props, pulumi.ResourceOptions(parent=self))
+        # Through its URN, which unlike its id is there in a preview.
+        self.email: pulumi.Output[str] = known.urn.apply(lambda _: account.email)
         for role in args.roles:
             gcp.projects.IAMMember(
                 f"{name}-{role.rpartition('/')[2]}",

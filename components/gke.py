@@ -9,9 +9,9 @@ from tpustack.components.bucket import Bucket
 from tpustack.components.foundation import Foundation
 from tpustack.components.gke_cluster import GkeCluster, GkeClusterArgs
 from tpustack.components.kuberay import KubeRay, KubeRayArgs
+from tpustack.config.pods import Surroundings
 from tpustack.config.stack import StackConfig
-from tpustack.gke import kubectl
-from tpustack.gke.pods import Surroundings
+from tpustack.transport import kubectl
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from tpustack import names
 from tpustack.components.account import Account, AccountArgs
 from tpustack.components.foundation import Foundation
 from tpustack.config.gke import GkeConfig, PoolConfig
-from tpustack.gke.checks import CPU_POOL
-from tpustack.gke.pods import CAPACITY_LABEL
+from tpustack.config.gke_checks import CPU_POOL
+from tpustack.config.pods import CAPACITY_LABEL
 from tpustack.providers.pool_consent import PoolConsentProvider
 
 _NODE_ROLES = ["roles/container.defaultNodeServiceAccount", "roles/artifactregistry.reader"]
@@ -104,6 +104,7 @@ class GkeCluster(pulumi.ComponentResource):
             "pool": pool_name,
             "fixed": {key: str(value or "") for key, value in fixed.items()},  # the engine drops a None
             "allowReplace": pool.allow_replace,
+            "protect": pool.protect or None,
         }
         child = pulumi.ResourceOptions(parent=self)
         return _PoolConsent(PoolConsentProvider(), f"{self._name}-{pool_name}", props, child)
@@ -160,12 +161,15 @@ class GkeCluster(pulumi.ComponentResource):
         self._pool(
             cloud_name,
             node,
+            protect=pool.protect,
             node_locations=[pool.zone or self._args.zone],
             placement_policy={"type": "COMPACT", "tpu_topology": tpu.topology} if tpu.hosts > 1 else None,
             **size,
         )
 
-    def _pool(self, cloud_name: str, node: dict[str, Any], **arguments: Any) -> None:
+    def _pool(
+        self, cloud_name: str, node: dict[str, Any], *, protect: bool = False, **arguments: Any
+    ) -> None:
         shared: Any = {
             "service_account": self._account,
             "oauth_scopes": _SCOPES,
@@ -182,6 +186,7 @@ class GkeCluster(pulumi.ComponentResource):
             opts=pulumi.ResourceOptions(
                 parent=self,
                 delete_before_replace=True,  # the name is fixed
+                protect=protect,
                 ignore_changes=["initialNodeCount"],  # a resize rewrites it, and a change replaces the pool
             ),
         )

@@ -1,6 +1,6 @@
-"""Keeps `pulumi destroy` from pulling the network from under personal slices."""
+"""Keeps `pulumi destroy` from what is protected, and from pulling the network from under personal slices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pulumi
 
@@ -14,6 +14,7 @@ class GuardArgs:
     stack_id: pulumi.Input[str]
     scheduler_region: str
     guarded: list[pulumi.Resource]
+    protected: list[str] = field(default_factory=list)  # as messages name them
 
 
 class _PersonalSlices(pulumi.dynamic.Resource, module="tpustack", name="PersonalSlicesGuard"):
@@ -28,8 +29,14 @@ class Guard(pulumi.ComponentResource):
             "localFolder": args.foundation.local_folder,
             "stackId": args.stack_id,
             "schedulerRegion": args.scheduler_region,
+            "personal": args.foundation.expiry_account is not None,
+            "expiryAccount": args.foundation.expiry_account,
+            "serviceAccount": args.foundation.service_account,
+            "network": args.foundation.network,
+            "subnets": args.foundation.subnets,
+            "protected": args.protected,
         }
-        _PersonalSlices(
-            GuardProvider(), name, props, pulumi.ResourceOptions(parent=self, depends_on=args.guarded)
-        )
+        options = pulumi.ResourceOptions(parent=self, depends_on=args.guarded)
+        # Resolves only if nothing that it guards, and no edit to itself, was refused.
+        self.accepted: pulumi.Output[str] = _PersonalSlices(GuardProvider(), name, props, options).urn
         self.register_outputs({})

@@ -8,8 +8,8 @@ import pulumi
 import pulumi_kubernetes as kubernetes
 
 from tpustack.components.randomness import random_token
+from tpustack.config import manifests, pods
 from tpustack.config.gke import RayJobConfig, WorkloadConfig
-from tpustack.gke import manifests, pods
 from tpustack.paths import short_hash
 from tpustack.providers.ray_operator import RayOperatorProvider
 

@@ -7,6 +7,8 @@ import pulumi
 
 from tpustack import paths
 from tpustack.components.foundation import Foundation
+from tpustack.errors import TpustackError
+from tpustack.localcloud import host_packages
 from tpustack.localcloud.daemon import RAY_TOKEN_SECRET
 from tpustack.providers.local import LocalCloudProvider
 
@@ -25,6 +27,11 @@ class LocalCloud(pulumi.ComponentResource):
         self, name: str, args: LocalCloudArgs, *, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         super().__init__("tpustack:local:Cloud", name, None, opts)
+        if not pulumi.runtime.is_dry_run():
+            try:
+                host_packages.install(pulumi.log.info)
+            except TpustackError as error:
+                raise pulumi.RunError(f"Could not install Ray and JAX for the local hosts. {error}") from None
         # Not random, so that the next `up` finds the emulator that an interrupted one started.
         folder = paths.state_dir("local") / paths.short_hash(Path.cwd(), pulumi.get_stack(), name)
         props = {"folder": str(folder), "headAddress": None}

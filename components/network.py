@@ -43,7 +43,7 @@ class Network(pulumi.ComponentResource):
     def _cover(self, region: str) -> None:
         """Subnets, routers and NATs are named per region, so all can have the network's name."""
         name, args, child = f"{self._name}-{region}", self._args, pulumi.ResourceOptions(parent=self)
-        gcp.compute.Subnetwork(
+        subnet = gcp.compute.Subnetwork(
             name,
             project=args.project,
             name=args.cloud_name,
@@ -72,7 +72,8 @@ class Network(pulumi.ComponentResource):
             # The default of 64 fixed ports a host starves a parallel download.
             enable_dynamic_port_allocation=True,
             enable_endpoint_independent_mapping=False,
-            opts=child,
+            # So that it goes first: a subnet cannot be deleted while NAT uses it.
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[subnet]),
         )
 
     def _allow(self, rule: str, sources: list[str], allows: list[gcp.compute.FirewallAllowArgsDict]) -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import pulumi
 import pulumi_gcp as gcp
 
+from tpustack.components.propagation import Propagation
+
 
 @dataclass(frozen=True)
 class ServicesArgs:
@@ -15,7 +17,7 @@ class ServicesArgs:
 class Services(pulumi.ComponentResource):
     def __init__(self, name: str, args: ServicesArgs, *, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("tpustack:gcp:Services", name, None, opts)
-        for service in args.services:
+        enabled = [
             gcp.projects.Service(
                 f"{name}-{service}",
                 project=args.project,
@@ -23,4 +25,8 @@ class Services(pulumi.ComponentResource):
                 disable_on_destroy=False,  # other stacks and people use them too
                 opts=pulumi.ResourceOptions(parent=self),
             )
+            for service in args.services
+        ]
+        props = {"project": args.project, "services": args.services}
+        Propagation(name, props, pulumi.ResourceOptions(parent=self, depends_on=enabled))
         self.register_outputs({})

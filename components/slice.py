@@ -1,13 +1,37 @@
 """A declared slice."""
 
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import pulumi
 
-from tpustack import names
-from tpustack.cloud.model import SliceSpec
-from tpustack.components.machine import MachineArgs
+from tpustack import catalog
+from tpustack.backends.base import SliceSpec
+from tpustack.components.machine import HostArgs, MachineArgs
 from tpustack.providers.slice import SliceProvider
+
+
+@dataclass(frozen=True, kw_only=True)
+class TpuSliceArgs(HostArgs):
+    type: str
+    count: int = 1
+    capacity: str = "on-demand"
+    reservation: str | None = None
+    queue_deadline: int | None = None  # in seconds
+    runtime_version: str | None = None
+    network: pulumi.Input[str] | None = None
+    data_disks: list[dict[str, str]] = field(default_factory=list)  # each with `disk` and `mode`
+    allow_replace: bool = False
+    protect: bool = False
+
+    @classmethod
+    def of(cls, args: MachineArgs) -> Self:
+        slice_ = args.config.slices[args.name]
+        same = "count capacity reservation queue_deadline runtime_version data_disks allow_replace protect"
+        values = args.host_values() | slice_.model_dump(include=set(same.split()))
+        if slice_.network:
+            values["subnetwork"] = slice_.subnetwork
+        return cls(**values, type=slice_.type.name, network=slice_.network or args.foundation.network)
 
 
 class _QueuedResource(pulumi.dynamic.Resource, module="tpustack", name="QueuedResource"):
@@ -15,31 +39,34 @@ class _QueuedResource(pulumi.dynamic.Resource, module="tpustack", name="QueuedRe
 
 
 class TpuSlice(pulumi.ComponentResource):
-    def __init__(self, name: str, args: MachineArgs, *, opts: pulumi.ResourceOptions | None = None) -> None:
+    def __init__(
+        self, name: str, args: TpuSliceArgs | MachineArgs, *, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
         super().__init__("tpustack:tpu:Slice", name, None, opts)
-        slice_, foundation = args.config.slices[args.name], args.foundation
-        subnet = slice_.subnetwork if slice_.network else foundation.subnets.get(names.region_of(args.zone))
+        args = TpuSliceArgs.of(args) if isinstance(args, MachineArgs) else args
+        accelerator = catalog.accelerator(args.type)
         props: dict[str, Any] = {
-            "project": foundation.project,
-            "localFolder": foundation.local_folder,
+            "project": args.project,
+            "localFolder": args.local_folder,
             "owner": args.stack_id,
-            "name": args.cloud_name,
+            "name": args.cloud_name or args.name,
             "zone": args.zone,
-            "acceleratorType": slice_.type.name,
-            "runtimeVersion": slice_.runtime_version,
-            "nodeCount": slice_.count,
-            "capacity": slice_.capacity,
-            "reservation": slice_.reservation,
-            "queueDeadlineSeconds": slice_.queue_deadline,
+            "acceleratorType": accelerator.name,
+            "runtimeVersion": args.runtime_version,
+            "nodeCount": args.count,
+            "capacity": args.capacity,
+            "reservation": args.reservation,
+            "queueDeadlineSeconds": args.queue_deadline,
             "serviceAccount": args.service_account,
-            "network": slice_.network or foundation.network,
-            "subnetwork": subnet,
-            "dataDisks": [disk.model_dump() for disk in slice_.data_disks],
-            "publicIp": slice_.public_ip,
-            "tags": slice_.network_tags,
-            "labels": args.labels(),
-            "metadata": args.metadata(),
-            "allowReplace": slice_.allow_replace,
+            "network": args.network,
+            "subnetwork": args.subnetwork,
+            "dataDisks": args.data_disks,
+            "publicIp": args.public_ip,
+            "tags": args.network_tags,
+            "labels": args.all_labels(),
+            "metadata": args.metadata(accelerator),
+            "allowReplace": args.allow_replace,
+            "protect": args.protect or None,
         }
         # Also for `pulumi up --replace`: creating first would adopt the slice that is then deleted.
         options = pulumi.ResourceOptions(parent=self, delete_before_replace=True)

@@ -9,10 +9,8 @@ import pulumi
 from pulumi.runtime import config as runtime_config
 
 from tpustack import names
-from tpustack.cloud.capacity import await_capacity
-from tpustack.cloud.model import SliceSpec
-from tpustack.cloud.target import Cloud
-from tpustack.cloud.tpu_api import TpuApi
+from tpustack.backends import backend_of
+from tpustack.backends.base import SliceSpec
 from tpustack.components.foundation import Foundation
 from tpustack.components.guard import Guard, GuardArgs
 from tpustack.components.local_cloud import LocalCloud, LocalCloudArgs
@@ -20,11 +18,15 @@ from tpustack.components.local_head import LocalHead
 from tpustack.components.machine import MachineArgs
 from tpustack.components.ownership import Ownership, OwnershipArgs
 from tpustack.components.slice import TpuSlice
+from tpustack.config.gke import PoolConfig
 from tpustack.config.loading import parse_stack_config
-from tpustack.config.stack import StackConfig
+from tpustack.config.stack import SliceConfig, StackConfig
 from tpustack.errors import TpustackError
-from tpustack.inventory import cache
-from tpustack.inventory.describe import Made, describe
+from tpustack.model import Cloud
+from tpustack.slices.requests import await_capacity
+from tpustack.state import cache
+from tpustack.state.describe import Made, describe
+from tpustack.text import without_repeats
 
 
 def load_config() -> StackConfig:
@@ -59,8 +61,18 @@ def declare_stack(config: StackConfig) -> pulumi.Output[dict[str, Any]]:
         cloud, head_component = GoogleCloud("cloud", config), RayHead
     foundation: Foundation = cloud.foundation
     zones = sorted({config.zone_of(each) for each in config.slices.values()})
-    stack_id = Ownership("ownership", OwnershipArgs(foundation, zones)).stack_id
-    slices = [TpuSlice(name, MachineArgs(name, config, foundation, stack_id)) for name in config.slices]
+    pools = config.gke.pools if config.gke else {}
+    ownership = OwnershipArgs(
+        foundation,
+        zones,
+        {config.first_name(name): _listed(name, each) for name, each in config.slices.items()},
+        {part: _listed(name, each) for name, each in pools.items() for part in each.cloud_names(name)},
+    )
+    stack_id = Ownership("ownership", ownership).stack_id
+    slices = [
+        TpuSlice(config.first_name(name), MachineArgs(name, config, foundation, stack_id))
+        for name in config.slices
+    ]
     everything: list[pulumi.Resource] = [cloud, *slices]
     if config.ray:
         everything.append(head_component(names.HEAD, MachineArgs(names.HEAD, config, foundation, stack_id)))
@@ -69,8 +81,12 @@ def declare_stack(config: StackConfig) -> pulumi.Output[dict[str, Any]]:
 
         everything.append(gke := Gke("gke", GkeArgs(config, foundation, cloud.buckets)))
         control_plane = gke.control_plane
-    if config.has_vms:
-        Guard("guard", GuardArgs(foundation, stack_id, config.personal.scheduler_region, everything))
+    protected = sorted(
+        {each["name"] for each in [*ownership.slices.values(), *ownership.pools.values()] if each["protect"]}
+    )
+    guard = Guard(
+        "guard", GuardArgs(foundation, stack_id, config.personal.scheduler_region, everything, protected)
+    )
 
     if not pulumi.runtime.is_dry_run():
         cache.invalidate(Path.cwd())
@@ -80,13 +96,18 @@ def declare_stack(config: StackConfig) -> pulumi.Output[dict[str, Any]]:
         queued.apply(partial(_wait_in_background, config))
 
     made = pulumi.Output.all(
+        guard.accepted,  # so that an `up` that is refused changes nothing that tasks see
         stack_id,
         foundation.local_folder,
         foundation.service_account,
         foundation.expiry_account,
         control_plane,
     )
-    return made.apply(lambda values: describe(config, pulumi.get_stack(), Made(*values)).to_output())
+    return made.apply(lambda values: describe(config, pulumi.get_stack(), Made(*values[1:])).to_output())
+
+
+def _listed(name: str, section: SliceConfig | PoolConfig) -> dict[str, Any]:
+    return {"name": name, "protect": section.protect, "allowReplace": section.allow_replace}
 
 
 def _wait_in_background(config: StackConfig, known: list[Any]) -> Any:
@@ -95,17 +116,11 @@ def _wait_in_background(config: StackConfig, known: list[Any]) -> Any:
 
 def _wait(config: StackConfig, local_folder: str | None, specs: list[SliceSpec]) -> None:
     """Only warns: an error here would keep the engine from deleting slices that have left the config."""
-    shown = set()
-
-    def progress(message: str) -> None:
-        if message not in shown:
-            pulumi.log.info(f"Waiting for capacity: {message}.", ephemeral=True)
-        shown.add(message)
-
+    report = without_repeats(lambda text: pulumi.log.info(f"Waiting for capacity: {text}.", ephemeral=True))
     try:
         if specs:
-            api = TpuApi(Cloud(config.project, local_folder))
-            for warning in await_capacity(api, specs, config.wait_for_capacity, progress):
+            backend = backend_of(Cloud(config.project, local_folder))
+            for warning in await_capacity(backend, specs, config.wait_for_capacity, report):
                 pulumi.log.warn(warning)
     except TpustackError as error:
         pulumi.log.warn(f"Stopped waiting for capacity. {error}")

@@ -3,17 +3,12 @@
 invoke execute --worker all --cmd "python examples/all_reduce.py"
 """
 
-import os
-
 import jax
 import numpy as np
 
 
-def all_reduce(coordinator: str, process_count: int, process_id: int) -> str:
-    if process_count > 1:
-        jax.distributed.initialize(
-            coordinator, process_count, process_id, coordinator_bind_address=coordinator
-        )
+def all_reduce() -> str:
+    jax.distributed.initialize()
     chips = jax.device_count()
     mesh = jax.sharding.Mesh(np.array(jax.devices()), ["chips"])
     one_number_each = jax.sharding.NamedSharding(mesh, jax.P("chips"))
@@ -25,10 +20,4 @@ def all_reduce(coordinator: str, process_count: int, process_id: int) -> str:
 
 
 if __name__ == "__main__":
-    print(
-        all_reduce(
-            os.environ["TPUSTACK_COORDINATOR"],
-            int(os.environ["TPUSTACK_PROCESS_COUNT"]),
-            int(os.environ["TPUSTACK_PROCESS_ID"]),
-        )
-    )
+    print(all_reduce())

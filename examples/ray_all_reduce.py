@@ -8,14 +8,12 @@ import re
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-COORDINATOR_PORT = 8476
-
 
 @ray.remote(max_calls=1)  # a process gives the chips back only when it exits
-def on_host(coordinator: str, process_count: int, process_id: int) -> str:
+def on_host() -> str:
     from examples.all_reduce import all_reduce
 
-    return str(all_reduce(coordinator, process_count, process_id))
+    return str(all_reduce())
 
 
 @ray.remote(num_cpus=0)
@@ -24,14 +22,13 @@ def on_slice() -> list[str]:
     name = ray.get_runtime_context().get_node_labels()["ray.io/tpu-slice-name"]
     hosts = [node for node in ray.nodes() if node["Alive"] and name in node["Resources"]]
     hosts.sort(key=lambda node: int(node["Labels"]["ray.io/tpu-worker-id"]))
-    coordinator = f"{hosts[0]['NodeManagerAddress']}:{COORDINATOR_PORT}"
     return ray.get(
         [
             on_host.options(
                 resources={"TPU": host["Resources"]["TPU"]},
                 scheduling_strategy=NodeAffinitySchedulingStrategy(host["NodeID"], soft=False),
-            ).remote(coordinator, len(hosts), index)
-            for index, host in enumerate(hosts)
+            ).remote()
+            for host in hosts
         ]
     )
 

@@ -3,7 +3,7 @@ config:
   gcp:zone: us-east5-a
   # Exact versions, so that a slice added next year still matches this head.
   tpustack:python:
-    version: 3.11.13
+    version: 3.12.12
     packages: ["jax[tpu]==0.10.2"]
   tpustack:ray:
     version: 2.61.0

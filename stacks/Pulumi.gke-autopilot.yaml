@@ -11,4 +11,5 @@ config:
         capacity: spot
         entrypoint: python list_devices.py
         workingDir: examples
+        image: rayproject/ray:2.61.0-py312
         pip: ["jax[tpu]==0.10.2"]

@@ -10,16 +10,18 @@ config:
       v6e-16: {type: v6e-16, threadsPerCore: 1}
     rayClusters:
       # For `submit`. It takes a slice when a job asks for chips, and gives it back when idle.
-      dev: {type: v6e-4, minCount: 0, pip: ["jax[tpu]==0.10.2"]}
+      dev: {type: v6e-4, minCount: 0, image: "rayproject/ray:2.61.0-py312", pip: ["jax[tpu]==0.10.2"]}
     rayJobs:
       # `pulumi up` runs each of these once.
       list-devices-4:
         type: v6e-4
         entrypoint: python list_devices.py
         workingDir: examples
+        image: rayproject/ray:2.61.0-py312
         pip: ["jax[tpu]==0.10.2"]
       list-devices-16:
         type: v6e-16
         entrypoint: python list_devices.py
         workingDir: examples
+        image: rayproject/ray:2.61.0-py312
         pip: ["jax[tpu]==0.10.2"]

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Runs as root at every boot of every host, after the settings that tpustack.startup puts above it.
+# Runs as root at every boot of every host, after the settings that tpustack.config.startup puts above it.
 # Each step can be repeated. A host of the local cloud is the folder TPUSTACK_ROOT and has no root.
 # shellcheck disable=SC2153,SC2154
 set -euo pipefail
@@ -67,6 +67,9 @@ share_the_chips() {
     install -d -m 1777 "$root/tmp/tpu_logs"
     [[ -e $root/etc/tpustack/lease ]] || install -m 666 /dev/null "$root/etc/tpustack/lease"
     put "$root/etc/profile.d/tpustack.sh" 644 "export PATH=$(printf %q "$venv/bin"):\$PATH" || true
+    # Without them, JAX starts slowly on v5e and later.
+    local hugepages=$root/sys/kernel/mm/transparent_hugepage/enabled
+    if [[ -n $HUGEPAGES && -w $hugepages ]]; then echo "$HUGEPAGES" >"$hugepages"; fi
     [[ -z $root ]] || return 0
     id tpustack &>/dev/null ||
         useradd --system --user-group --create-home --home-dir /var/lib/tpustack --shell /usr/sbin/nologin tpustack
@@ -154,7 +157,8 @@ start_ray() {
     if put "$unit" 644 "$RAY_UNIT"; then touch "$ray_changed"; fi
     rm -f "$root/var/lib/tpustack/starts"
     systemctl daemon-reload
-    systemctl enable tpustack-ray.service
+    # Only this script starts it, so after a reboot too it comes after the user's script.
+    systemctl disable tpustack-ray.service
     # A restart ends the jobs on this host, so it takes a change.
     systemctl "$([[ -e $ray_changed ]] && echo restart || echo start)" tpustack-ray.service
     rm -f "$ray_changed"

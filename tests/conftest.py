@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 from pathlib import Path
@@ -5,9 +6,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support import google_schemas
 from tests.support.fake_cloud import FakeCloud
 from tests.support.google_judge import GoogleJudge
 from tests.support.site import Site, isolate
+from tests.support.team import Team
+from tpustack.localcloud.routes import Call
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -16,7 +20,14 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    isolate(tmp_path_factory.mktemp("home"))
+    isolate(home := tmp_path_factory.mktemp("home"))
+    (traffic := home / "traffic").touch()
+    os.environ["TPUSTACK_TRAFFIC_LOG"] = str(traffic)
+    yield
+    exchanges = map(json.loads, traffic.read_text().splitlines())
+    assert {
+        each for call, *answer in exchanges for each in google_schemas.faults(Call(**call), *answer)
+    } == set()
 
 
 @pytest.fixture
@@ -24,6 +35,12 @@ def cloud(tmp_path):
     """The emulator's rules with no hosts and a clock that never waits."""
     with FakeCloud(tmp_path / "cloud") as fake:
         yield fake
+
+
+@pytest.fixture
+def team(cloud):
+    """A stack that is up on that cloud, with no slice yet."""
+    return Team(cloud).up()
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +61,10 @@ def repo(site, tmp_path):
 @pytest.fixture(scope="session")
 def google(tmp_path_factory):
     return GoogleJudge(tmp_path_factory.mktemp("tofu"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "judges" or {"google", "shared"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.judge)

@@ -5,12 +5,14 @@ import shutil
 
 from tests.support.declared import CHECKOUT, Declared, shipped
 from tests.support.google_project import GoogleProject
-from tpustack.allocations.ledger import Record
+from tpustack.backends.scheduler_api import Job, SchedulerApi
 from tpustack.config.workspace import find_workspace
-from tpustack.inventory.known import KnownSlices
-from tpustack.inventory.model import Entry, Inventory
+from tpustack.model import Slice
 from tpustack.runner import layout, lease
 from tpustack.runner.mirror import Mirror
+from tpustack.slices.records import Record, Records
+from tpustack.state.inventory import Inventory
+from tpustack.state.known import KnownSlices
 
 STORED = CHECKOUT / "tests/data/stored/1"
 
@@ -20,7 +22,7 @@ def test_an_upgrade_replaces_nothing_and_can_still_destroy(tmp_path):
         shutil.copy(STORED / "Pulumi.dev-east5.yaml", project.stack_file)
         project.pulumi("stack", "import", "--file", STORED / "dev-east5.state.json")
         inventory = Inventory.from_output(project.inventory())
-        assert inventory.slices["dev"] == Entry(
+        assert inventory.slices["dev"] == Slice(
             "dev", "dev-east5-dev", "us-east5-a", "v6e-16", 1, "spot", True
         )
         assert inventory.personal.subnets == {"us-east5": "dev-east5"}
@@ -38,17 +40,28 @@ def test_gke_resources_keep_their_names():
 
 
 def test_allocations_open(monkeypatch):
-    entry = Record.model_validate_json((STORED / "record.json").read_text()).entry
-    assert (entry.cloud_name, entry.allocation_id, entry.deadline) == (
+    slice_ = Record.of(Job((STORED / "record.json").read_text(), "", "")).slice
+    assert (slice_.cloud_name, slice_.allocation_id, slice_.deadline) == (
         "s-mine-4e5f6a7b",
         "0a1b2c3d",
         1800028800,
     )
     assert KnownSlices(STORED).read() == {
-        "old": Entry("old", "by-hand", "us-east5-a", "v6e-4", kind="adopted", user="me")
+        "old": Slice("old", "by-hand", "us-east5-a", "v6e-4", tenure="adopted", user="me")
     }
     monkeypatch.setattr(layout, "LEASE", str(STORED / "lease"))
     assert lease.describe(lease.current()) == "me has leased it as mine until 2100-01-01 00:00 UTC"
+
+
+def test_allocations_with_accounts_open(cloud):
+    folder, scheduler = STORED.with_name("1-with-accounts"), SchedulerApi(cloud.cloud, "us-central1")
+    scheduler.jobs()  # which tells the time
+    for job_id, description in json.loads((folder / "jobs.json").read_text()).items():
+        scheduler.create(job_id, Job(description, "https://example.invalid", "expiry@x"), 0)
+    (live,) = Records(cloud.cloud, "0123456789abcdef", "us-central1").live()
+    known = KnownSlices(folder)
+    assert (live.slice, live.slice.deadline) == (known.read()["mine"], 1800028800)
+    assert live.slice.belongs_to(known.me)
 
 
 def test_a_workspace_and_its_mirror_open(tmp_path):

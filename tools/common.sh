@@ -26,6 +26,18 @@ apt_install() {
         apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
+# One compiler of these modules takes up to 3 GB, so the free memory bounds their number, like the cores.
+go_jobs() {
+    local cores free_kb
+    cores=$(getconf _NPROCESSORS_ONLN)
+    free_kb=$(awk '/^MemAvailable:/ {print $2}' /proc/meminfo 2>/dev/null) || free_kb=0
+    if [[ $(cat /sys/fs/cgroup/memory.max 2>/dev/null) =~ ^[0-9]+$ ]] && ((BASH_REMATCH[0] / 1024 < free_kb)); then
+        free_kb=$((BASH_REMATCH[0] / 1024))
+    fi
+    local fit=$((free_kb / 3000000))
+    echo $((fit < 1 ? 1 : fit < cores ? fit : cores))
+}
+
 # go_build OUTPUT MODULE VERSION MAIN [FLAG...]. MAIN is a package of MODULE, or a .go file of ours.
 # `go install` refuses these modules for their `replace` lines, so each gets a go.mod of its own.
 go_build() (
@@ -40,9 +52,10 @@ go_build() (
         cp "$main" main.go
         main=.
     fi
-    go build -mod=mod -o built "$@" "$main" 2>log || die "$(grep -v '^go: downloading' log)"
+    go build -p "$(go_jobs)" -mod=mod -o built "$@" "$main" 2>log || die "$(grep -v '^go: downloading' log)"
     mkdir -p "$(dirname "$output")"
-    mv built "$output"
+    mv built "$output.new" # a copy between disks can be cut short, which a rename cannot
+    mv "$output.new" "$output"
 )
 
 # conda_packages NAME PACKAGE... Outside CI, the tests that need them are skipped if this fails.

@@ -9,13 +9,18 @@ ruff check .
 ruff format --check --quiet .
 python tools/references.py --check
 
-# mypy cannot follow pyproject.toml's folder mapping, so it gets the layout that the wheel has.
+# These two cannot follow pyproject.toml's folder mapping, so they get the layout that the wheel has.
 tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
 cp -pR tpustack benchmarks "$tree"
 cp -pR components examples "$tree/tpustack"
 cp -p tools/pulumi-launchers/language_host.py tools/references.py tasks.py "$tree"
 (cd "$tree" && mypy --config-file "$repo/pyproject.toml" --cache-dir "$repo/.mypy_cache" .)
+cp pyproject.toml "$tree"
+if ! report=$(cd "$tree" && lint-imports --no-cache); then
+    echo "$report"
+    exit 1
+fi
 
 git ls-files -z --cached --others --exclude-standard |
     xargs -0 grep -lZsE '^(#!/.*[/ ](ba)?sh$|# shellcheck shell=)' | xargs -0 shellcheck

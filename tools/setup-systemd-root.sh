@@ -6,19 +6,22 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 read -ra wheels < <("$venv/bin/python" -c '
-from tpustack import startup
+from tpustack.config import startup
 from tpustack.config.stack import RayConfig
-print(f"uv=={startup.UV_VERSION}", startup.ray_requirement(RayConfig().version))')
+print(f"uv=={startup.UV_VERSION}", *startup.ray_requirements(RayConfig().version))')
 root=$cache/systemd-root-$(echo "${wheels[*]}" | cat - "$0" | cksum | cut -d' ' -f1)
+
+# With mounts and processes of its own, so that none outlives it or can signal this machine's.
+apart() { unshare --mount --pid --uts --ipc --fork --kill-child "$@"; }
 
 if [[ ! -e $root/.complete ]]; then
     say "building a Debian root with systemd in $root (about 2 minutes, once)"
     rm -rf "$root"
-    debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,curl,python3 bookworm "$root" >/dev/null
+    apart debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,curl,python3 bookworm "$root" >/dev/null
 
-    chroot "$root" apt-get clean
-    chroot "$root" apt-get update -qq
-    chroot "$root" apt-get install -qq --download-only --no-install-recommends python3-pip >/dev/null
+    apart chroot "$root" apt-get clean
+    apart chroot "$root" apt-get update -qq
+    apart chroot "$root" apt-get install -qq --download-only --no-install-recommends python3-pip >/dev/null
     mkdir -p "$root/srv/debs" "$root/etc/uv"
     for deb in "$root"/var/cache/apt/archives/*.deb; do
         dpkg-deb --field "$deb"
@@ -31,7 +34,7 @@ if [[ ! -e $root/.complete ]]; then
     echo 'deb [trusted=yes] file:/srv/debs ./' >"$root/etc/apt/sources.list"
 
     "$venv/bin/python" -m pip download --quiet --disable-pip-version-check --dest "$root/srv/wheels" \
-        --python-version 3.11 --only-binary :all: "${wheels[@]}"
+        --python-version 3.11 --only-binary :all: "${wheels[@]}" iniconfig # any package that Ray lacks
     printf '[global]\nno-index = true\nfind-links = /srv/wheels\n' >"$root/etc/pip.conf"
     printf 'no-index = true\nfind-links = ["/srv/wheels"]\n' >"$root/etc/uv/uv.toml"
     touch "$root/.complete"

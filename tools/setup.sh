@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what this machine lacks. Usage: setup.sh python|demo|test
+# Installs what this machine lacks. Usage: setup.sh python|demo|judges
 set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
@@ -10,15 +10,18 @@ python_packages() {
     local wanted stamp=$venv/.installed
     wanted=$(cat "$repo/requirements.txt" "$repo/pyproject.toml" | cksum)
     [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
-    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11, 4))' ||
-        die "python3 must be 3.11.4 or newer"
-    python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+    local uv=$cache/uv/bin/uv
+    if [[ ! -x $uv ]]; then
+        python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+        python3 -m venv --clear "$cache/uv"
+        "$cache/uv/bin/python" -m pip install --quiet --disable-pip-version-check \
+            "$(grep '^uv==' "$repo/requirements.txt")"
+    fi
     say "installing the pinned Python packages into $venv"
-    [[ -x $venv/bin/python ]] || python3 -m venv "$venv"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
-        --constraint "$repo/requirements.txt" uv
-    "$venv/bin/uv" pip install --quiet --compile-bytecode --python "$venv" \
-        -r "$repo/requirements.txt" -e "$repo"
+    # uv takes a Python of this machine that is new enough, or fetches one.
+    [[ -x $venv/bin/python ]] || "$uv" venv --quiet --clear --no-project --python '>=3.11.4' "$venv"
+    "$uv" pip sync --quiet --compile-bytecode --python "$venv" "$repo/requirements.txt"
+    "$uv" pip install --quiet --python "$venv" --no-deps -e "$repo"
     "$venv/bin/python" -m compileall -q "$repo/tpustack"
     echo "$wanted" >"$stamp"
 }
@@ -35,7 +38,7 @@ system_packages() {
 download_pulumi() (
     local folder=$1 platform
     platform=$(uname -sm | tr 'A-Z ' 'a-z-' | sed 's/x86_64/x64/; s/aarch64/arm64/')
-    work=$(mktemp -d)
+    work=$(mktemp -d "$cache/download.XXXXXX") # beside its place, so that it arrives whole or not at all
     trap 'rm -rf "$work"' EXIT
     say "downloading Pulumi $pulumi_version into $folder"
     curl -fsSL --connect-timeout 10 -o "$work/pulumi.tar.gz" \
@@ -67,11 +70,12 @@ pulumi_engine() {
 
 case ${1:-} in
 python) python_packages ;;
-demo | test)
+demo | judges)
     system_packages
     python_packages
     pulumi_engine
-    if [[ $1 == test ]]; then "$repo/tools/setup-judges.sh"; fi
+    "$venv/bin/python" -c 'from tpustack.localcloud import host_packages; host_packages.install(print)'
+    if [[ $1 == judges ]]; then "$repo/tools/setup-judges.sh"; fi
     ;;
-*) die "usage: setup.sh python|demo|test" ;;
+*) die "usage: setup.sh python|demo|judges" ;;
 esac

@@ -1,4 +1,4 @@
-"""Time, as a value that tests can replace, and durations as people write them."""
+"""Waiting, and durations as people write them. For the time of day, see `backends.google.now`."""
 
 import re
 import time
@@ -6,23 +6,17 @@ from collections.abc import Iterator
 
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
+monotonic, sleep = time.monotonic, time.sleep  # tests replace these
 
-class Clock:
-    def now(self) -> float:
-        return time.time()
 
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-    def attempts(self, timeout: float, longest_pause: float = 10, first_pause: float = 0.1) -> Iterator[None]:
-        """Yields at once, then after ever longer pauses, and a last time at the deadline."""
-        deadline = self.now() + timeout
-        pause = first_pause
-        yield
-        while (left := deadline - self.now()) > 0:
-            self.sleep(min(pause, left))
-            pause = min(pause * 1.5, longest_pause)
-            yield
+def attempts(timeout: float, longest_pause: float = 10, first_pause: float = 0.1) -> Iterator[float]:
+    """Yields the seconds so far: at once, then after ever longer pauses, and a last time at the timeout."""
+    started, pause = monotonic(), first_pause
+    yield 0
+    while (left := started + timeout - monotonic()) > 0:
+        sleep(min(pause, left))
+        pause = min(pause * 1.5, longest_pause)
+        yield monotonic() - started
 
 
 def parse_duration(value: object) -> int:
@@ -31,7 +25,9 @@ def parse_duration(value: object) -> int:
     if text != "0" and not re.fullmatch(r"(\d{1,6}(\.\d+)?[dhms]){1,4}", text):
         raise ValueError(f"{value!r} is not a duration. Write it with a unit, such as 90s, 10m, 8h or 2d.")
     parts = re.findall(r"([\d.]+)([dhms])", text)
-    return round(sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts))
+    if (seconds := round(sum(float(number) * _UNIT_SECONDS[unit] for number, unit in parts))) > 365 * 86400:
+        raise ValueError(f"{value} is over the limit of 365d.")
+    return seconds
 
 
 def format_duration(seconds: float) -> str:

@@ -20,6 +20,18 @@ class CloudError(TpustackError):
     """The cloud refused, or gave no definite answer."""
 
 
+class NoAnswer(CloudError):
+    """The call may or may not have taken effect."""
+
+
+class NotReady(TpustackError):
+    """Waiting will help."""
+
+    def __init__(self, name: str, state: str) -> None:
+        super().__init__(f"{name} is {state}. Run `tpustack wait` to follow it.")
+        self.state = state
+
+
 class HostUnreachable(TpustackError):
     exit_code = 69
 
@@ -29,9 +41,21 @@ class TpuBusy(TpustackError):
 
 
 class SliceLost(TpustackError):
-    """The slice was preempted, failed or was deleted."""
+    """The slice was preempted, failed, expired or was deleted."""
 
     exit_code = 76
+
+    def __init__(self, *message: object, state: str = "deleted") -> None:
+        super().__init__(*message)
+        self.state = state
+
+    @classmethod
+    def expired(cls, name: str) -> "SliceLost":
+        return cls(f"Slice {name} is lost: expired. Run `tpustack allocate` for a new one.", state="expired")
+
+
+class TerminalClosed(BaseException):
+    """SIGHUP or SIGTERM, which is its one argument. Unlike Ctrl-C, it asks for nothing to be released."""
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

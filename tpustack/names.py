@@ -12,6 +12,7 @@ OWNER_LABEL = "tpustack-owner"
 NAME_LABEL = "tpustack-name"
 KIND_LABEL = "tpustack-kind"
 USER_LABEL = "tpustack-user"
+LOGIN_KEYS, OS_LOGIN = "ssh-keys", "enable-oslogin"  # in a VM's metadata
 DECLARED, PERSONAL, LEASED, ADOPTED = "declared", "personal", "leased", "adopted"
 
 VALID_NAME = r"[a-z]([a-z0-9-]*[a-z0-9])?"
@@ -24,6 +25,11 @@ def valid_name(text: str, longest: int = LONGEST_NAME) -> str:
         return text
     words = re.sub(r"[^a-z0-9]+", "-", text.lower()).lstrip("-0123456789") or "tpu"
     return f"{words[: longest - 7].rstrip('-')}-{short_hash(text)[:6]}"
+
+
+def identity(stack_id: str, name: str) -> str:
+    """What a host's startup script records, and its runner checks."""
+    return f"{stack_id}/{name}"
 
 
 def region_of(zone: str) -> str:

@@ -63,3 +63,8 @@ def write_cache(path: Path, value: Any) -> None:
     except OSError:
         with suppress(OSError):
             path.unlink()
+
+
+def client_key() -> Path:
+    """The private half. The public one is beside it, as `.pub`."""
+    return state_dir() / "id_ed25519"

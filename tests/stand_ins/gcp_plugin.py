@@ -1,7 +1,8 @@
-"""Stands in for Pulumi's gcp plugin. It judges nothing; a VM becomes a host of the local cloud."""
+"""Stands in for Pulumi's gcp plugin. It judges no argument; a VM becomes a host of the local cloud."""
 
 import base64
 import os
+import re
 import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -12,9 +13,11 @@ from pulumi.runtime import proto
 from pulumi.runtime.proto import provider_pb2_grpc
 
 from tests.stand_ins.gcp_outputs import computed_outputs
-from tpustack.cloud.calls import RestApi
-from tpustack.cloud.target import Cloud
-from tpustack.localcloud.daemon import Endpoint
+from tpustack.backends.endpoint import Endpoint
+from tpustack.backends.google import RestApi
+from tpustack.errors import CloudError
+from tpustack.localcloud.control import Simulator
+from tpustack.model import Cloud
 from tpustack.providers.local import LocalInstanceProvider
 
 INSTANCE = "gcp:compute/instance:Instance"
@@ -39,6 +42,18 @@ def outputs(request, inputs):
     return as_struct({**inputs, **computed})
 
 
+def use_what_may_be_too_new(kind, inputs):
+    """Once, as Google's provider does not wait for a new API or account."""
+    if kind.startswith("gcp:compute/"):
+        RestApi(Cloud(""), "compute").call(
+            "create it", "GET", f"/compute/v1/projects/{inputs['project']}", once=True
+        )
+    for email, project in re.findall(r"([\w-]+@([\w-]+)\.iam\.gserviceaccount\.com)", str(inputs)):
+        RestApi(Cloud(""), "iam").call(
+            "use it", "GET", f"/v1/projects/{project}/serviceAccounts/{email}", once=True
+        )
+
+
 class Plugin(provider_pb2_grpc.ResourceProviderServicer):
     def GetPluginInfo(self, request, context):
         return proto.PluginInfo(version="10.2.0")
@@ -57,11 +72,17 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
 
     def Create(self, request, context):
         inputs, kind = json_format.MessageToDict(request.properties), kind_of(request)
+        try:
+            use_what_may_be_too_new(kind, inputs)
+        except CloudError as error:
+            context.abort(grpc.StatusCode.UNKNOWN, str(error))
+        if new := inputs.get("service") or computed_outputs(kind, inputs).get("email"):
+            Simulator(Cloud("")).call("note", "POST", "/created", json={"name": new})
         if kind == INSTANCE:
             LocalInstanceProvider().create(as_host(inputs))
         if kind.endswith(":SecretVersion"):
             payload = {"payload": {"data": base64.b64encode(inputs["secretData"].encode()).decode()}}
-            RestApi(Cloud(""), "secretmanager").request(
+            RestApi(Cloud(""), "secretmanager").call(
                 "add", "POST", f"/v1/{inputs['secret']}:addVersion", json=payload
             )
         is_secret = kind.endswith(":Secret")

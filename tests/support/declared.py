@@ -35,12 +35,12 @@ def plain(value):
 
 
 class Declared(pulumi.runtime.Mocks):
-    def __init__(self, config):
+    def __init__(self, config, declare=declare_stack):
         self.resources = []
 
         async def program():
             pulumi.runtime.set_mocks(self, preview=True)
-            declare_stack(config)
+            declare(config)
             await wait_for_rpcs()
 
         contextvars.copy_context().run(asyncio.run, program())

@@ -1,37 +1,44 @@
+"""The real emulator and the real client in this process, with no hosts and a clock that never waits."""
+
 import fcntl
 import json
 import logging
 import threading
 from dataclasses import asdict, dataclass, field
+from email.utils import formatdate
+from urllib.parse import urlsplit
 
+import pytest
+import requests
+from werkzeug.exceptions import HTTPException
 from werkzeug.serving import make_server
 
-from tpustack import names
-from tpustack.clock import Clock
-from tpustack.cloud.model import SliceSpec
-from tpustack.cloud.target import Cloud
-from tpustack.cloud.tpu_api import TpuApi
-from tpustack.localcloud.api import build_app
-from tpustack.localcloud.daemon import Endpoint
+from tests.support import google_schemas
+from tpustack import clock, names
+from tpustack.backends import tpu_messages
+from tpustack.backends.base import SliceSpec
+from tpustack.backends.endpoint import Endpoint
+from tpustack.backends.tpu_api import TpuApi
+from tpustack.localcloud.api import Api
 from tpustack.localcloud.project import Settings
+from tpustack.localcloud.routes import Call
 from tpustack.localcloud.world import Fault, World
+from tpustack.model import Cloud
+from tpustack.slices.gate import Gate, Order, Why
 
 ZONE = "us-east5-a"
 
 
-class FakeClock(Clock):
-    def __init__(self):
-        self.time = 1_800_000_000.0
+class Killed(BaseException):
+    """The process is gone, so no handler of ours gets another call through."""
 
-    def now(self):
-        return self.time
 
-    def sleep(self, seconds):
-        self.time += seconds
+def kill():
+    raise Killed
 
-    def attempts(self, timeout, longest_pause=10):
-        """Fewer polls: here their cost is real, and their pauses are not."""
-        return super().attempts(timeout, 6 * longest_pause, first_pause=2)
+
+def let_through(call, send):
+    return send()
 
 
 @dataclass(eq=False)
@@ -40,6 +47,7 @@ class FakeMachine:
     address: str
     host_key: str = "AAAA"
     metadata: dict = field(default_factory=dict)
+    attributes: dict = field(default_factory=dict)
 
     def boot(self, *, broken=False):
         pass
@@ -63,38 +71,66 @@ class FakeMachines:
 
 
 class FakeCloud:
-    """The real emulator and the real client in this process, over loopback."""
+    """Every call passes `hook(call, send)`, which can spoil it. `call` is "METHOD /path"."""
 
     def __init__(self, folder):
-        logging.getLogger("werkzeug").setLevel(logging.WARNING)
-        self.folder = folder
-        self.clock = FakeClock()
+        self.folder, self.time, self.hook, self.is_client_dead = folder, 1_800_000_000.0, let_through, False
         self.machines = FakeMachines()
         self.settings = self.machines.settings
-        self.world = World(self.machines, self.clock)
-        self.app = build_app(self.world, "token")
-        self._server = make_server("127.0.0.1", 0, self.app, threaded=True)
+        self.world = World(self.machines, lambda: self.time)
+        self._off_schema, self._server, self.patch = [], None, pytest.MonkeyPatch()
+        self._app = Api(
+            self.world, "token", lambda *said: self._off_schema.extend(google_schemas.faults(*said))
+        )
         folder.mkdir()
-        self.endpoint = Endpoint(self._server.port, 0, 0, 0, 0, "127.0", "token", "")
-        (folder / "endpoint.json").write_text(json.dumps(asdict(self.endpoint)))
+        self._publish(port=9)
         self._pid_file = (folder / "pid").open("w")
         print(2**22 + 1, file=self._pid_file, flush=True)  # no process can have it
         fcntl.flock(self._pid_file, fcntl.LOCK_EX)
         self.cloud = Cloud("test-project", str(folder))
-        self.api = TpuApi(self.cloud, self.clock)
+        self.api = TpuApi(self.cloud)
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self.patch.setattr(clock, "monotonic", lambda: self.time - 1_799_000_000)
+        self.patch.setattr(clock, "sleep", self.sleep)
+        self.patch.setattr(requests.Session, "request", lambda _, *said, **how: self._request(*said, **how))
         return self
 
     def __exit__(self, *_):
-        self._server.shutdown()
+        self.patch.undo()
         self._pid_file.close()
+        if self._server:
+            self._server.shutdown()
+        assert self._off_schema == []
+
+    def serve(self):
+        """On loopback too, for other processes."""
+        logging.getLogger("werkzeug").setLevel(logging.WARNING)
+        self._server = make_server("127.0.0.1", 0, self._app, threaded=True)
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        self._publish(self._server.port)
+
+    def sleep(self, seconds):
+        """Longer than asked: here a poll's cost is real, and its pause is not."""
+        self.time += max(seconds, 2)
 
     def settle(self, seconds=10):
         for _ in range(10):
-            self.clock.sleep(seconds / 10)
+            self.time += seconds / 10
             self.world.tick()
+
+    def once(self, text, action, *, after=False):
+        """Runs `action` at the next call that has `text` in it, before or after that takes effect."""
+
+        def hook(call, send):
+            if text not in call:
+                return send()
+            self.hook = let_through
+            reply = send() if after else None
+            action()
+            return reply if after else send()
+
+        self.hook = hook
 
     def fail(self, pattern, status="UNAVAILABLE", **options):
         self.world.faults.append(Fault(pattern, status, **options))
@@ -102,14 +138,56 @@ class FakeCloud:
     def calls(self, method):
         return [call for call in self.world.calls if call.startswith(method)]
 
+    def post(self, wanted):
+        """One bare request, as another tool would make it."""
+        path = "/v2/" + self.api.resource_id(wanted.zone, "").rstrip("/")
+        body = tpu_messages.queued_resource(wanted, self.cloud.project)
+        return self.api.call("request", "POST", path, params={"queuedResourceId": wanted.name}, json=body)
+
+    def delete(self, name="s-dev", **options):
+        return Gate(self.api, "us").delete(Order(ZONE, name, Why.NAMED, on_record=True), **options)
+
     def message(self, name="s-dev", zone=ZONE):
-        return self.world.tpu.get(self.api.request_path(zone, name))
+        return self.world.tpu.get(self.api.resource_id(zone, name))
 
     def preempt(self, name="s-dev", zone=ZONE, **options):
-        self.world.tpu.preempt(self.api.request_path(zone, name), **options)
+        self.world.tpu.preempt(self.api.resource_id(zone, name), **options)
+
+    def messages(self):
+        return [self.world.tpu.get(name) for name in sorted(self.world.tpu._queued)]
 
     def names(self):
-        return sorted(request.spec.name for request in self.api.list_requests("-"))
+        self.world.tick()
+        return sorted(each["name"].rpartition("/")[2] for each in self.messages())
+
+    def jobs(self):
+        return [job.body for job in self.world.scheduler._jobs.values()]
+
+    def _publish(self, port):
+        self.endpoint = Endpoint(port, 0, 0, 0, 0, "127.0", "token", "")
+        (self.folder / "endpoint.json").write_text(json.dumps(asdict(self.endpoint)))
+
+    def _request(self, method, url, params=None, headers=None, **options):
+        query = {key: str(value) for key, value in (params or {}).items()}
+        call = Call(method.upper(), urlsplit(url).path, query, json.loads(json.dumps(options.get("json"))))
+        if self.is_client_dead:
+            raise Killed
+
+        def send():
+            try:
+                return self._app.answer(call, {key.title(): value for key, value in (headers or {}).items()})
+            except HTTPException as not_googles:
+                return not_googles.code, "<html>"
+
+        response = requests.Response()
+        try:
+            response.status_code, body = self.hook(f"{call.method} {call.path}", send)
+        except Killed:
+            self.is_client_dead = True
+            raise
+        response._content, response.encoding = json.dumps(body).encode(), "utf-8"
+        response.headers["Date"] = formatdate(self.time, usegmt=True)
+        return response
 
 
 def spec(name="dev", owner="us", labels=None, **fields):

@@ -4,26 +4,24 @@ import os
 import sys
 from pathlib import Path
 
-from tpustack.hosts.link import Link, remote_command
-from tpustack.hosts.openssh import ProcessPipes
-from tpustack.hosts.target import Host, Target
-from tpustack.inventory.model import Entry
+from tpustack.model import Host, Slice
+from tpustack.transport.openssh import ProcessPipes
+from tpustack.transport.session import Session, remote_command
 
 
-class LocalCrew:
+class LocalSessions:
     def __init__(
         self, home, root=None, prefix=(), path=f"{Path(sys.executable).parent}:{os.defpath}", identity=""
     ):
-        host = Host(0, 0, "127.0.0.1", "alias", "the host")
-        self.target = Target(Entry("dev", "dev", "zone", "v6e-4"), identity, (host,))
+        self.hosts = [Host(Slice("dev", "dev", "zone", "v6e-4"), 0, 0, "127.0.0.1", "alias", identity)]
         env = {"HOME": str(home), "TPUSTACK_ROOT": str(root or home), "PATH": path}
         self.pipes = ProcessPipes([*prefix, "sh", "-c", remote_command()], env=env, cwd="/")
-        self.link = Link(host, identity, self.pipes)
-        self.links = [self.link]
+        self.only = Session(self.hosts[0], self.pipes, print)
+        self.all = [self.only]
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.link.close()
+        self.only.close()
         self.pipes.wait(20)

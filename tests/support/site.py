@@ -10,25 +10,28 @@ from pathlib import Path
 
 import yaml
 
-from tpustack import names, startup
-from tpustack.cloud import slices
-from tpustack.cloud.capacity import await_capacity
-from tpustack.cloud.model import SliceSpec
-from tpustack.cloud.target import Cloud
-from tpustack.cloud.tpu_api import TpuApi
-from tpustack.config.loading import parse_stack_config
-from tpustack.hosts.target import Target
-from tpustack.inventory.describe import Made, describe
-from tpustack.inventory.stack import Stack
-from tpustack.localcloud import daemon
+from tpustack import names
+from tpustack.backends import tpu_messages
+from tpustack.backends.base import SliceSpec
+from tpustack.backends.tpu_api import TpuApi
+from tpustack.components.foundation import Foundation
+from tpustack.components.machine import HostArgs, MachineArgs
+from tpustack.config import parse_stack_config, startup
+from tpustack.localcloud import daemon, host_packages
 from tpustack.localcloud.control import Simulator
+from tpustack.model import Cloud
 from tpustack.providers.local import LocalInstanceProvider
+from tpustack.slices import hosts
+from tpustack.slices.requests import await_capacity, request_slice
+from tpustack.state.describe import Made, describe
+from tpustack.state.stack import Stack
 
 BASE_CONFIG = {"gcp:project": "test-project", "gcp:zone": "us-east5-a", "tpustack:cloud": "local"}
 
 
 def isolate(home):
     """No file, login or credential of the real user, and no library looks for a metadata server."""
+    packages = host_packages.install(print).resolve()
     prefixes = (
         "PULUMI_",
         "XDG_",
@@ -46,6 +49,7 @@ def isolate(home):
         del os.environ[name]
     os.environ.update(
         HOME=str(home),
+        XDG_CACHE_HOME=str(home / ".cache"),
         PULUMI_HOME=str(home / ".pulumi"),  # Pulumi goes by the account's home, not by HOME
         NO_GCE_CHECK="true",
         GCE_METADATA_HOST="127.0.0.1:9",
@@ -54,10 +58,24 @@ def isolate(home):
         PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION="true",
         GIT_CONFIG_NOSYSTEM="1",
     )
+    host_packages.folder().parent.mkdir(parents=True)
+    host_packages.folder().symlink_to(packages)
     identity = "[user]\nname = Tests\nemail = tests@example.invalid\n"
     (home / ".gitconfig").write_text(
         identity + '[protocol "file"]\nallow = always\n[init]\ndefaultBranch = main\n'
     )
+
+
+def startup_script(config, name, stack_id, head_address, secret):
+    foundation = Foundation(config.project, [], head_address=head_address, token_secret=secret)
+    values = HostArgs(**MachineArgs(name, config, foundation, stack_id).host_values())
+    return values.script(getattr(config.machines[name], "type", None), stack_id, head_address, secret)
+
+
+def addresses(api, name, zone="us-east5-a", count=1):
+    """Never reused, so the same addresses mean the same hosts."""
+    nodes = [api.node(zone, each) or {} for each in tpu_messages.node_names(name, count)]
+    return [each["ipAddress"] for node in nodes for each in node.get("networkEndpoints", [])]
 
 
 class Site:
@@ -67,14 +85,16 @@ class Site:
         self.cloud = Cloud("test-project", str(folder / "cloud"))
         self.stack_id = uuid.uuid4().hex[:16]
         (folder / "Pulumi.yaml").write_text("name: test\n")
-        # All that tasks ask of Pulumi is the inventory.
+        # All that tasks ask of Pulumi is its state.
         (folder / "bin").mkdir()
-        (folder / "bin/pulumi").write_text("#!/bin/sh\necho >>pulumi-calls\ncat outputs.json\n")
+        (folder / "bin/pulumi").write_text("#!/bin/sh\ntouch pulumi-was-called\ncat state.json\n")
         (folder / "bin/pulumi").chmod(0o755)
         self.inventory = describe(
             self.config, "test", Made(self.stack_id, self.cloud.local_folder, None, "expiry@x")
         )
-        (folder / "outputs.json").write_text(json.dumps({"inventory": self.inventory.to_output()}))
+        guard = {"type": "tpustack:PersonalSlicesGuard", "outputs": {"schedulerRegion": "us-central1"}}
+        stack = {"type": "pulumi:pulumi:Stack", "outputs": {"inventory": self.inventory.to_output()}}
+        (folder / "state.json").write_text(json.dumps({"deployment": {"resources": [stack, guard]}}))
         self.stack = Stack(folder, "test")
         self.stack.remember(self.inventory)
 
@@ -91,9 +111,8 @@ class Site:
 
     def _metadata(self, name):
         secret = f"projects/p/secrets/{daemon.RAY_TOKEN_SECRET}"
-        machine, head = self.config.machines[name], self.endpoint.head_address
-        setup = startup.host_setup(self.config, name, machine, self.stack_id, head, secret)
-        return {**startup.login_metadata(self.config), startup.SCRIPT_KEY: startup.render(setup)}
+        script = startup_script(self.config, name, self.stack_id, self.endpoint.head_address, secret)
+        return {**startup.login_metadata(None), startup.SCRIPT_KEY: script}
 
     def create_head(self):
         where = {
@@ -111,33 +130,31 @@ class Site:
     def request(self, *slice_names):
         specs = [
             SliceSpec(
-                name=entry.cloud_name,
-                zone=entry.zone,
-                accelerator_type=entry.type,
-                node_count=entry.count,
+                name=each.cloud_name,
+                zone=each.zone,
+                accelerator_type=each.type,
+                node_count=each.count,
                 labels={
                     names.OWNER_LABEL: self.stack_id,
-                    names.NAME_LABEL: entry.name,
+                    names.NAME_LABEL: each.name,
                     names.KIND_LABEL: "declared",
                 },
-                metadata=self._metadata(entry.name),
+                metadata=self._metadata(each.name),
             )
-            for entry in map(self.inventory.slices.get, slice_names)
+            for each in map(self.inventory.slices.get, slice_names)
         ]
         for spec in specs:
-            slices.request_slice(self.api, spec)
+            request_slice(self.api, spec)
         assert not specs or await_capacity(self.api, specs, 120, lambda _: None) == []
 
-    def target(self, name):
-        return Target.read(self.stack.folder / f"{name}.json")
+    def hosts(self, name):
+        return hosts.cached(self.stack, self.inventory.groups[name])
 
     def roots(self, name):
         """The folder of each host that is running now."""
-        entry = self.inventory.slices[name]
-        nodes = slices.nodes_of(self.api, self.api.get_request(entry.zone, entry.cloud_name))
-        return [
-            host_root(self.cloud.emulator, address.internal) for node in nodes for address in node.addresses
-        ]
+        slice_ = self.inventory.slices[name]
+        found = addresses(self.api, slice_.cloud_name, slice_.zone, slice_.count)
+        return [host_root(self.cloud.emulator, address) for address in found]
 
     def workspace(self, parent, **settings):
         env = {"PATH": f"{self.folder / 'bin'}:{os.environ['PATH']}"}

@@ -12,7 +12,7 @@ def require(available, what):
 
 
 def require_tool(name):
-    require(shutil.which(name), f"{name}, which `make test` installs")
+    require(shutil.which(name), f"{name}, which `make test-judges` installs")
     return shutil.which(name)
 
 

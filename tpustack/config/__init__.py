@@ -1,0 +1,18 @@
+"""Both config files, their offline checks, and what follows from them without asking any cloud."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tpustack.config.loading import parse_stack_config
+    from tpustack.config.stack import StackConfig
+
+__all__ = ["StackConfig", "parse_stack_config"]
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, because every `execute` imports this package, and these two need pydantic."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tpustack.config import loading
+
+    return getattr(loading, name)

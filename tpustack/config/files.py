@@ -1,6 +1,7 @@
 """Reads a YAML file as people type it."""
 
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,24 @@ import yaml
 from tpustack.errors import ConfigError
 
 LARGEST_FILE_BYTES = 1024 * 1024
+LONGEST_TEXT_BYTES = 128 * 1024
+MOST_VALUES = 100_000  # with every alias written out
 
 
 class _TextLoader(yaml.BaseLoader):
     """Keeps every scalar as typed: `0755`, `1.10` and `no` are values of variables, not numbers."""
+
+    def get_single_node(self) -> yaml.Node | None:
+        left, root = MOST_VALUES, super().get_single_node()
+        unseen = [root] if root else []
+        while unseen:
+            if not isinstance((node := unseen.pop()).value, str):
+                unseen += (
+                    chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+                )
+                if (left := left - len(node.value)) < 0:
+                    raise yaml.YAMLError(f"it has over {MOST_VALUES} values, with its aliases written out")
+        return root
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from tpustack.catalog import Accelerator
+from tpustack.config import gke_code, gke_machines
 from tpustack.config.schema import (
     AddressRange,
     BucketName,
@@ -25,7 +26,6 @@ from tpustack.config.schema import (
     matching,
 )
 from tpustack.config.workspace import variable_name
-from tpustack.gke import code, machines
 
 OLDEST_MINOR = 33  # its KubeRay, 1.3, is the oldest whose CRDs the manifests are checked against
 
@@ -40,7 +40,7 @@ def _gke_version(text: str) -> str:
 def _working_dir(value: object, info: ValidationInfo) -> str | bytes:
     text = str(value).strip()
     if "://" not in text:
-        return code.pack(in_project(text, info))
+        return gke_code.pack(in_project(text, info))
     if not re.fullmatch(r"(https|gs)://[^\s$`]+\.zip", text):
         raise ValueError("Give a folder, or the https:// or gs:// address of a .zip file.")
     return text
@@ -63,7 +63,7 @@ class _Slices(Section):
 
     @model_validator(mode="after")
     def _shape_exists(self) -> Self:
-        if self.type.gke_machine_type not in machines.TPU_MACHINES:
+        if self.type.gke_machine_type not in gke_machines.TPU_MACHINES:
             raise KeyProblem("type", problem=f"{self.type.name} is too old for GKE here. Use v4 to v6e.")
         try:
             self.accelerator  # noqa: B018
@@ -80,6 +80,7 @@ class PoolConfig(_Slices):
     )
     scale_to_zero: bool = Field(True, description="With false, the nodes stay up and bill while idle.")
     allow_replace: bool = Field(False, description="Consent to edits that delete the pool's slices.")
+    protect: bool = Field(False, description="Neither an edit, its removal nor `destroy` deletes it.")
 
     def cloud_names(self, name: str) -> list[str]:
         """A multi-host pool is one slice. The first has the plain name, so growing replaces nothing."""
@@ -90,14 +91,16 @@ class PoolConfig(_Slices):
     def _keys_agree(self) -> Self:
         if bool(self.reservation) != (self.capacity == "reserved"):
             raise KeyProblem("reservation", problem="This and `capacity: reserved` go together. Set both.")
-        if self.threads_per_core == 2 and self.accelerator.gke_machine_type == machines.WITHOUT_SMT:
-            raise KeyProblem("threadsPerCore", problem=f"A {machines.WITHOUT_SMT} has 1. Remove this key.")
+        if self.threads_per_core == 2 and self.accelerator.gke_machine_type == gke_machines.WITHOUT_SMT:
+            raise KeyProblem(
+                "threadsPerCore", problem=f"A {gke_machines.WITHOUT_SMT} has 1. Remove this key."
+            )
         return self
 
 
 class HeadPodConfig(Section):
-    cpu: int = Field(8, ge=1, description="vCPUs of the Ray head.")
-    memory_gb: int = Field(32, ge=2, description="Memory of the Ray head.")
+    cpu: int = Field(8, ge=1, le=1000, description="vCPUs of the Ray head.")
+    memory_gb: int = Field(32, ge=2, le=65536, description="Memory of the Ray head.")
 
 
 class WorkloadConfig(_Slices):
@@ -144,7 +147,7 @@ class RayJobConfig(WorkloadConfig):
 
 class CpuPoolConfig(Section):
     machine_type: Annotated[str, Lowercase] = Field("n2-standard-16", description="Runs the Ray heads.")
-    max_nodes: int = Field(8, ge=1, description="The pool scales between 1 node and this many.")
+    max_nodes: int = Field(8, ge=1, le=1000, description="The pool scales between 1 node and this many.")
 
 
 class GkeConfig(Section):

@@ -20,6 +20,8 @@ _KEYS = [str(field.alias) for field in StackConfig.model_fields.values()]
 def stack_file(project_dir: Path, stack: str) -> Path:
     """Relative to `project_dir`. A stack's full name may start with its organization."""
     folder = read_mapping(project_dir / "Pulumi.yaml").get("stackConfigDir", "")
+    if not isinstance(folder, str) or "\0" in folder:
+        raise ConfigError(f"{project_dir / 'Pulumi.yaml'}: stackConfigDir: Expected a folder's name here.")
     return Path(folder) / f"Pulumi.{stack.rpartition('/')[2]}.yaml"
 
 
@@ -70,7 +72,7 @@ def read_stack_config(project_dir: Path, stack: str, *, default_project: str | N
 
 
 def stack_names(project_dir: Path) -> list[str]:
-    files = project_dir.glob(str(stack_file(project_dir, "*")))
+    files = (project_dir / stack_file(project_dir, "any")).parent.glob("Pulumi.*.yaml")
     return sorted(file.stem.removeprefix("Pulumi.") for file in files)
 
 
@@ -101,6 +103,6 @@ def _decode(value: Any) -> Any:
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
             return json.loads(value)
-        except ValueError:
+        except (ValueError, RecursionError):
             return value
     return value

@@ -1,6 +1,7 @@
 """The base of every config section, and the value types that sections share."""
 
 import ipaddress
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -23,6 +24,7 @@ from tpustack.clock import parse_duration
 from tpustack.errors import suggestion
 
 LARGEST_SCRIPT_BYTES = 128 * 1024  # half of a metadata value; our own steps and quoting need room too
+MOST_ITEMS = 1000
 
 
 class KeyProblem(ValueError):
@@ -46,9 +48,11 @@ class Section(BaseModel):
         if not isinstance(given, dict):
             raise ValueError(f"Expected keys and values here, not {given!r}. Check the indentation.")
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given:
+        for key, value in given.items():
+            if isinstance(value, list | dict) and len(value) > MOST_ITEMS:
+                raise KeyProblem(key, problem=f"This has over {MOST_ITEMS} items, which is the limit.")
             if key not in known:
-                raise KeyProblem(key, problem=f"Unknown key. {suggestion(key, known)}")
+                raise KeyProblem(key, problem=f"Unknown key. {suggestion(str(key), known)}")
         return {key: value for key, value in given.items() if value not in (None, "")}
 
 
@@ -107,7 +111,7 @@ def _script(text: str) -> str:
 
 
 def in_project(path: str, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("project_dir", ".")) / Path(path).expanduser()
+    return Path((info.context or {}).get("project_dir", ".")) / os.path.expanduser(path)
 
 
 def _script_from_file(path: str, info: ValidationInfo) -> str:

@@ -6,6 +6,7 @@ from pydantic import Field, SecretStr, model_validator
 
 from tpustack import names
 from tpustack.catalog import Accelerator
+from tpustack.config import gke_checks
 from tpustack.config.gke import GkeConfig
 from tpustack.config.schema import (
     AddressRange,
@@ -29,7 +30,6 @@ from tpustack.config.schema import (
     Zone,
     matching,
 )
-from tpustack.gke import checks as gke_checks
 
 SECRET_KEY = "tpustack:huggingFaceToken"
 
@@ -78,6 +78,10 @@ class SliceConfig(MachineConfig):
     data_disks: list[DataDisk] = Field([], description="Disks to attach to every host.")
     ray: bool | None = Field(None, description="Join Ray. Defaults to true if the stack has a head.")
     allow_replace: bool = Field(False, description="Consent to edits that delete a queued or running slice.")
+    protect: bool = Field(False, description="Neither an edit, its removal nor `destroy` deletes it.")
+    renamed_from: Name | None = Field(
+        None, description="The name that it was first declared under, so that it keeps its hosts."
+    )
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -92,7 +96,7 @@ class SliceConfig(MachineConfig):
 
 class HeadConfig(MachineConfig):
     machine_type: Annotated[str, Lowercase] = Field("n2-standard-8", description="The VM's machine type.")
-    disk_size_gb: int = Field(100, ge=20, description="The size of the boot disk.")
+    disk_size_gb: int = Field(100, ge=20, le=65536, description="The size of the boot disk.")
 
 
 class RayConfig(Section):
@@ -182,8 +186,12 @@ class StackConfig(Section):
     def joins_ray(self, slice_: SliceConfig) -> bool:
         return self.ray is not None and slice_.ray is not False
 
+    def first_name(self, name: str) -> str:
+        """The cloud, Pulumi and its hosts go on knowing a renamed slice by this."""
+        return self.slices[name].renamed_from or name if name in self.slices else name
+
     def cloud_name(self, name: str) -> str:
-        return f"{self.name_prefix}-{name}"
+        return f"{self.name_prefix}-{self.first_name(name)}"
 
     @property
     def machines(self) -> dict[str, MachineConfig]:
@@ -234,14 +242,21 @@ class StackConfig(Section):
             raise KeyProblem(
                 "tpustack:slices", names.HEAD, problem="That is the Ray head's name. Pick another."
             )
+        by_first_name = {self.first_name(name): each for name, each in self.slices.items()}
         for name, slice_ in self.slices.items():
             if slice_.ray and not self.ray:
                 problem = "The stack has no head. Add tpustack:ray, or remove this key."
                 raise KeyProblem("tpustack:slices", name, "ray", problem=problem)
-            base, _, number = name.rpartition("-")
-            if base in self.slices and number.isdigit() and 1 < self.slices[base].count > int(number):
-                problem = f"The multislice {base} has a node of this name. Pick another."
+            first_name = self.first_name(name)
+            base, _, number = first_name.rpartition("-")
+            if base in by_first_name and number.isdigit() and 1 < by_first_name[base].count > int(number):
+                problem = f"The multislice {base} has a part of this name. Pick another."
                 raise KeyProblem("tpustack:slices", name, problem=problem)
+            if by_first_name[first_name] is not slice_ or first_name == names.HEAD:
+                problem = f"Two slices, or a slice and the head, cannot both have been {first_name}."
+                raise KeyProblem(
+                    "tpustack:slices", name, problem=f"{problem} Pick another name for the new one."
+                )
         if self.cloud == "local" and self.os_login:
             raise KeyProblem("tpustack:osLogin", problem="The local cloud has no OS Login. Remove this key.")
         if self.network.existing and self.network.public_ssh_from:

@@ -1,5 +1,6 @@
 """The user's own repository, and its optional tpustack.yaml. This is on the hot path, so no pydantic."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from tpustack.clock import parse_duration
-from tpustack.config.files import read_mapping
+from tpustack.config.files import LONGEST_TEXT_BYTES, read_mapping
 from tpustack.errors import ConfigError, suggestion
 
 FILE_NAME = "tpustack.yaml"
@@ -36,6 +37,8 @@ class Workspace:
     excludes: tuple[str, ...] = ()
     link_timeout: int = 30
     stop_grace: int = 5
+    forward_agent: bool = False
+    names_remote_dir: bool = False  # whether tpustack.yaml does
 
     @property
     def remote_cwd(self) -> str:
@@ -50,8 +53,8 @@ class Workspace:
     @property
     def project_dir(self) -> Path:
         if self.infra:
-            folder = (self.root / Path(self.infra).expanduser()).resolve()
-            if not (folder / "Pulumi.yaml").is_file():
+            folder = Path(os.path.realpath(self.root / os.path.expanduser(self.infra)))
+            if not os.path.isfile(folder / "Pulumi.yaml"):
                 raise ConfigError(
                     f"{self.root / FILE_NAME}: infra: {folder} has no Pulumi.yaml. Correct the path."
                 )
@@ -71,12 +74,13 @@ def nearest(start: Path, name: str) -> Path | None:
 def find_workspace(cwd: Path | None = None) -> Workspace:
     cwd = (cwd or Path.cwd()).resolve()
     root = nearest(cwd, FILE_NAME) or nearest(cwd, ".git") or cwd
-    values: dict[str, Any] = {"remote_dir": f"~/{root.name or 'workspace'}"}
+    values: dict[str, Any] = {"remote_dir": f"~/{root.name or 'workspace'}", "names_remote_dir": False}
     for key, value in read_mapping(root / FILE_NAME).items():
         try:
             if key not in KEYS:
                 raise ValueError(f"Unknown key. {suggestion(key, KEYS)}")
             values[field_name(key)] = KEYS[key].parse(value)
+            values["names_remote_dir"] |= key == "remoteDir"
         except ValueError as error:
             raise ConfigError(f"{root / FILE_NAME}: {key}: {error}") from None
     return Workspace(root, cwd, **values)
@@ -99,12 +103,16 @@ def variables(section: Any) -> dict[str, str]:
     for name, value in section.items():
         if not isinstance(value, str | None) or "\0" in (value or ""):
             raise ValueError(f"The value of {name} is not text. Put it in quotes.")
+        if len(f"{name}={value}".encode(errors="replace")) >= LONGEST_TEXT_BYTES:
+            raise ValueError(f"{name} is over {LONGEST_TEXT_BYTES} bytes, which Linux cannot pass on.")
     return {variable_name(str(name)): value or "" for name, value in section.items()}
 
 
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError("Expected one value here, not a list or a section.")
+    if "\0" in value or len(value.encode(errors="replace")) > LONGEST_TEXT_BYTES:
+        raise ValueError(f"This must be text of at most {LONGEST_TEXT_BYTES} bytes, with no NUL.")
     return value.strip()
 
 
@@ -119,10 +127,20 @@ def _variable_names(value: Any) -> tuple[str, ...]:
 
 
 def _remote_dir(value: Any) -> str:
-    path = PurePosixPath(_text(value))
+    path = PurePosixPath(re.sub(r"^\$(HOME|\{HOME\})(?=/|$)", "~", _text(value)))
+    if re.search(r"\$[{A-Za-z_]", str(path)):
+        raise ValueError(
+            "No variable but a leading $HOME is filled in here. Write the path out, as in ~/code."
+        )
     if ".." in path.parts or str(path) in (".", "~", "/"):
         raise ValueError("The workspace needs a folder of its own, such as ~/project.")
     return str(path)
+
+
+def _switch(value: Any) -> bool:
+    if (word := _text(value).lower()) not in ("true", "yes", "on", "false", "no", "off"):
+        raise ValueError("Write true or false.")
+    return word in ("true", "yes", "on")
 
 
 def _link_timeout(value: Any) -> int:
@@ -146,6 +164,7 @@ KEYS = {
     "forwardEnv": Key(_variable_names, "Variables to pass on from your shell, if they are set."),
     "setup": Key(_text, "The shell text that `setup-env` runs."),
     "excludes": Key(_texts, ".gitignore patterns that `submit` leaves out."),
+    "forwardAgent": Key(_switch, "Let commands use your SSH agent, as for a private git dependency."),
     "linkTimeout": Key(_link_timeout, "A host stops the command once the client is silent this long."),
     "stopGrace": Key(parse_duration, "The time between SIGTERM and SIGKILL."),
 }

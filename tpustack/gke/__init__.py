@@ -1,1 +1,1 @@
-"""Ray on GKE: the manifests that a config leads to, and the client side of the tasks."""
+"""Where programs written against the first release import `KubeRayArgs.surroundings`' type from."""

@@ -1,209 +1,100 @@
 """The emulator's HTTP face. Each service sits under its own name, and `/simulate` steers the weather."""
 
-import base64
 import hmac
-from collections.abc import Callable
-from dataclasses import asdict
+import json
+import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
-import proto
-from flask import Flask, request
-from google.cloud import tpu_v2
-from google.protobuf import field_mask_pb2, json_format
+from werkzeug import Request, Response
+from werkzeug.exceptions import HTTPException
+from werkzeug.routing import Map, Rule
 
-from tpustack import catalog
-from tpustack.cloud.compute_api import as_items
-from tpustack.localcloud.project import ApiError
-from tpustack.localcloud.world import Fault, World
+from tpustack import clock
+from tpustack.localcloud.project import ApiError, Json
+from tpustack.localcloud.routes import ROUTES, Call
+from tpustack.localcloud.world import World
 
-Handler = Callable[..., Any]
-Routes = dict[str, Handler]
+_URLS = Map(Rule(route.split()[1], methods=route.split()[:1], endpoint=route) for route in ROUTES).bind("")
 
 
-def build_app(world: World, token: str) -> Flask:
-    app = Flask(__name__)
-    for routes in (_tpu_routes, _compute_routes, _scheduler_routes, _project_routes, _simulation_routes):
-        for route, handler in routes(world).items():
-            method, rule = route.split()
-            app.add_url_rule(rule, route, _view(world, token, handler), methods=[method])
+class Api:
+    def __init__(
+        self, world: World, token: str, witness: Callable[[Call, int, Json], None] | None = None
+    ) -> None:
+        self._world, self._authorization, self._witness = world, f"Bearer {token}".encode(), witness
 
-    @app.errorhandler(ApiError)
-    def as_google_would(error: ApiError) -> tuple[dict[str, Any], int]:
-        return {
-            "error": {"code": error.http_status, "message": str(error), "status": error.status}
-        }, error.http_status
-
-    return app
-
-
-def _view(world: World, token: str, handler: Handler) -> Handler:
-    def run(arguments: dict[str, str]) -> Any:
-        with world.lock:
-            world.tick()
-            reply = handler(**arguments)
-            if isinstance(reply, proto.Message):
-                return json_format.MessageToDict(type(reply).pb(reply))
-            return {} if reply is None else reply
-
-    def view(**arguments: str) -> Any:
-        if not hmac.compare_digest(
-            request.headers.get("Authorization", "").encode(), f"Bearer {token}".encode()
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        request = Request(environ)
+        if asked := re.fullmatch(
+            r"/hosts/([\d.]+)/computeMetadata/v1/instance/attributes/(.+)", request.path
         ):
-            raise ApiError("UNAUTHENTICATED", "Request had invalid authentication credentials")
-        with world.lock:
-            fault = (
-                None
-                if request.path.startswith("/simulate")
-                else world.note_call(f"{request.method} {request.path}")
-            )
+            value = self._world.tpu.attribute(*asked.groups())  # for JAX, which has no token. None is secret.
+            return Response(value, 404 if value is None else 200)(environ, start_response)
+        call = Call(request.method, request.path, request.args.to_dict(), request.get_json(silent=True))
+        try:
+            status, body = self.answer(call, dict(request.headers))
+        except HTTPException as not_googles:
+            return not_googles(environ, start_response)
+        return Response(json.dumps(body), status, mimetype="application/json")(environ, start_response)
+
+    def answer(self, call: Call, headers: dict[str, str]) -> tuple[int, Json]:
+        route, arguments = _URLS.match(call.path, call.method)
+        is_googles = not call.path.startswith("/simulate")
+
+        def run() -> Json:
+            with self._world.lock:
+                self._world.tick()
+                if is_googles:
+                    self._admit(call, arguments, headers.get("X-Goog-User-Project"))
+                return ROUTES[route](self._world, call, **arguments) or {}
+
+        try:
+            if not hmac.compare_digest(headers.get("Authorization", "").encode(), self._authorization):
+                raise ApiError("UNAUTHENTICATED", "Request had invalid authentication credentials")
+            status, body = 200, self._with_faults(call, run) if is_googles else run()
+        except ApiError as error:
+            status, body = error.http_status, error.body
+        if self._witness and is_googles:
+            self._witness(call, status, body)
+        return status, body
+
+    def _with_faults(self, call: Call, run: Callable[[], Json]) -> Json:
+        with self._world.lock:
+            fault = self._world.note_call(f"{call.method} {call.path}")
         if not fault:
-            return run(arguments)
-        reply = run(arguments) if fault.after else None
-        world.clock.sleep(fault.delay)
+            return run()
+        reply = run() if fault.after else None
+        clock.sleep(fault.delay)
         if fault.status:
             raise ApiError(fault.status, fault.message)
-        return reply if fault.after else run(arguments)
+        return run() if reply is None else reply
 
-    return view
-
-
-def _body(message_type: Any) -> Any:
-    try:
-        return message_type.from_json(request.get_data())
-    except json_format.ParseError as error:
-        raise ApiError("INVALID_ARGUMENT", str(error)) from None
-
-
-def _resource() -> str:
-    """The name in the URL, without the API's prefix or a trailing verb."""
-    return "projects/" + request.path.partition("/projects/")[2].partition(":get")[0]
-
-
-def _tpu_routes(world: World) -> Routes:
-    tpu, base = world.tpu, "/tpu/v2/projects/<project>/locations/<zone>"
-
-    def parent() -> str:
-        return _resource().removesuffix("/queuedResources")
-
-    def update_node(**_: str) -> Any:
-        mask = field_mask_pb2.FieldMask()
-        mask.FromJsonString(request.args.get("updateMask", ""))
-        return tpu.update_node(_resource(), _body(tpu_v2.Node), list(mask.paths))
-
-    def accelerator_type(project: str, zone: str, name: str) -> dict[str, str]:
-        if not any(each.name == name and zone in each.generation.zones for each in catalog.ACCELERATORS):
-            raise ApiError("NOT_FOUND", f"Resource '{_resource()}' was not found")
-        return {"name": _resource(), "type": name}
-
-    return {
-        f"POST {base}/queuedResources": lambda **_: tpu.create(
-            parent(),
-            request.args["queuedResourceId"],
-            _body(tpu_v2.QueuedResource),
-            request.args.get("requestId", ""),
-        ),
-        f"GET {base}/queuedResources": lambda **_: tpu.page(
-            parent(), request.args.get("pageSize", 0, type=int), request.args.get("pageToken", "")
-        ),
-        f"GET {base}/queuedResources/<name>": lambda **_: tpu.get(_resource()),
-        f"DELETE {base}/queuedResources/<name>": lambda **_: tpu.delete(
-            _resource(), force=request.args.get("force") == "true"
-        ),
-        f"GET {base}/nodes/<name>": lambda **_: tpu.get_node(_resource()),
-        f"PATCH {base}/nodes/<name>": update_node,
-        f"POST {base}/nodes/<name>:getGuestAttributes": lambda **_: tpu.guest_attributes(
-            _resource(), list(_body(tpu_v2.GetGuestAttributesRequest).worker_ids)
-        ),
-        f"GET {base}/acceleratorTypes/<name>": accelerator_type,
-        f"GET {base}/operations/<name>": lambda **_: tpu.operation(_resource()),
-    }
-
-
-def _compute_routes(world: World) -> Routes:
-    compute, project = world.compute, "/compute/compute/v1/projects/<project>"
-    instances = f"{project}/zones/<zone>/instances"
-
-    def parent() -> str:
-        return _resource().rpartition("/")[0]
-
-    return {
-        f"GET {project}": lambda **_: {
-            "commonInstanceMetadata": as_items(world.machines.settings.project_metadata)
-        },
-        f"POST {instances}": lambda **_: compute.insert(parent(), request.get_json()),
-        f"GET {instances}/<name>": lambda **_: compute.get(_resource()),
-        f"DELETE {instances}/<name>": lambda **_: compute.delete(_resource()),
-        f"POST {instances}/<name>/setMetadata": lambda **_: compute.set_metadata(
-            parent(), request.get_json()
-        ),
-        f"GET {instances}/<name>/getGuestAttributes": lambda **_: compute.guest_attributes(parent()),
-    }
-
-
-def _scheduler_routes(world: World) -> Routes:
-    scheduler, jobs = world.scheduler, "/cloudscheduler/v1/projects/<project>/locations/<region>/jobs"
-    return {
-        f"POST {jobs}": lambda **_: scheduler.create(_resource(), request.get_json()),
-        f"GET {jobs}": lambda **_: scheduler.page(_resource(), request.args.get("pageToken", "")),
-        f"PATCH {jobs}/<name>": lambda **_: scheduler.patch(
-            _resource(), request.get_json(), request.args["updateMask"].split(",")
-        ),
-        f"DELETE {jobs}/<name>": lambda **_: scheduler.delete(_resource()),
-    }
-
-
-def _project_routes(world: World) -> Routes:
-    settings = world.machines.settings
-
-    def bucket(name: str) -> dict[str, str]:
-        if name not in settings.bucket_locations:
-            raise ApiError("NOT_FOUND", "The specified bucket does not exist.")
-        return {"name": name, "location": settings.bucket_locations[name]}
-
-    def service(project: str, name: str) -> dict[str, str]:
-        return {"state": "DISABLED" if name in settings.disabled_services else "ENABLED"}
-
-    def add_version(project: str, name: str) -> dict[str, str]:
-        world.machines.secrets[name] = base64.b64decode(request.get_json()["payload"]["data"])
-        return {"name": f"projects/{project}/secrets/{name}/versions/1"}
-
-    return {
-        "GET /storage/storage/v1/b/<name>": bucket,
-        "GET /serviceusage/v1/projects/<project>/services/<name>": service,
-        "POST /secretmanager/v1/projects/<project>/secrets/<name>:addVersion": add_version,
-    }
-
-
-def _simulation_routes(world: World) -> Routes:
-    settings = world.machines.settings
-
-    def change_settings() -> dict[str, Any]:
-        for name, value in request.get_json().items():
-            if name not in asdict(settings):
-                raise ApiError("INVALID_ARGUMENT", f"There is no setting {name}")
-            setattr(settings, name, value)
-        world.machines.refresh_logins()
-        return asdict(settings)
-
-    def machines_of(name: str) -> list[Any]:
-        return [world.compute.machine(name)] if "/instances/" in name else world.tpu.machines_of(name)
-
-    def reboot() -> None:
-        body = request.get_json()
-        machines = machines_of(body["name"])
-        if not machines:
-            raise ApiError("FAILED_PRECONDITION", "It has no hosts now")
-        for worker in body["workers"]:
-            machines[worker].boot(broken=body["broken"])
-
-    def plan_faults() -> None:
-        world.faults = [Fault(**each) for each in request.get_json()["faults"]]
-
-    return {
-        "PATCH /simulate/settings": change_settings,
-        "POST /simulate/preempt": lambda: world.tpu.preempt(**request.get_json()),
-        "POST /simulate/reboot": reboot,
-        "PUT /simulate/faults": plan_faults,
-        "GET /simulate/addresses": lambda: world.machines.addresses(),
-        "GET /simulate/calls": lambda: {"calls": world.calls},
-    }
+    def _admit(self, call: Call, arguments: Any, quota_project: str | None) -> None:
+        """What Google checks before a call reaches its service."""
+        world, service, project = (
+            self._world,
+            f"{call.path.split('/')[1]}.googleapis.com",
+            arguments.get("project"),
+        )
+        if quota_project and not world.settings.may_use_quota_project:
+            problem = f"Caller does not have required permission to use project {quota_project}."
+            raise ApiError(
+                "PERMISSION_DENIED", problem, "USER_PROJECT_DENIED", consumer=f"projects/{quota_project}"
+            )
+        consumer = quota_project or project  # nothing is enabled in another project
+        if project and (
+            consumer != project or service in world.settings.disabled_services or world.is_too_new(service)
+        ):
+            problem = f"{service} has not been used in project {consumer} before or it is disabled."
+            raise ApiError(
+                "PERMISSION_DENIED",
+                problem,
+                "SERVICE_DISABLED",
+                consumer=f"projects/{consumer}",
+                service=service,
+            )
+        if service.startswith("tpu") and (zone := arguments.get("zone")) in world.settings.forbidden_zones:
+            raise ApiError(
+                "PERMISSION_DENIED", f"Permission denied on 'locations/{zone}' (or it may not exist)."
+            )

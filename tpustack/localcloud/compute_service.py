@@ -1,10 +1,9 @@
 """As much of Compute Engine as a Ray head needs. Operations finish at once."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from tpustack.cloud.compute_api import as_items
-from tpustack.localcloud.project import ApiError, Machine, Machines
+from tpustack.backends.compute_api import as_items
+from tpustack.localcloud.project import ApiError, Json, Machine, Machines
 from tpustack.paths import short_hash
 
 _DONE = {"kind": "compute#operation", "status": "DONE"}
@@ -25,7 +24,7 @@ class ComputeService:
         self._machines = machines
         self._instances: dict[str, _Instance] = {}
 
-    def insert(self, zone: str, body: dict[str, Any]) -> dict[str, Any]:
+    def insert(self, zone: str, body: Json) -> Json:
         path, interface = f"{zone}/instances/{body['name']}", body["networkInterfaces"][0]
         if path in self._instances:
             raise ApiError("ALREADY_EXISTS", f"The resource '{path}' already exists")
@@ -38,7 +37,7 @@ class ComputeService:
         machine.boot()
         return _DONE
 
-    def get(self, path: str) -> dict[str, Any]:
+    def get(self, path: str) -> Json:
         instance = self._find(path)
         address = instance.machine.address
         return {
@@ -50,12 +49,12 @@ class ComputeService:
             "metadata": {"fingerprint": instance.fingerprint, **as_items(instance.machine.metadata)},
         }
 
-    def delete(self, path: str) -> dict[str, Any]:
+    def delete(self, path: str) -> Json:
         self._machines.remove([self.machine(path)])
         del self._instances[path]
         return _DONE
 
-    def set_metadata(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+    def set_metadata(self, path: str, body: Json) -> Json:
         if body.get("fingerprint") != self._find(path).fingerprint:
             raise ApiError(
                 "CONDITION_NOT_MET", "Supplied fingerprint does not match current metadata fingerprint"
@@ -63,8 +62,10 @@ class ComputeService:
         self._store_metadata(self.machine(path), body)
         return _DONE
 
-    def guest_attributes(self, path: str) -> dict[str, Any]:
+    def guest_attributes(self, path: str) -> Json:
         machine = self.machine(path)
+        if status := self._machines.settings.guest_attribute_error:
+            raise ApiError(status, "The guest attributes cannot be read")
         if machine.metadata.get("enable-guest-attributes", "").upper() != "TRUE":
             raise ApiError("NOT_FOUND", "The resource 'hostkeys/' of type 'Guest Attribute' was not found")
         return {
@@ -76,7 +77,7 @@ class ComputeService:
     def machine(self, path: str) -> Machine:
         return self._find(path).machine
 
-    def _store_metadata(self, machine: Machine, metadata: dict[str, Any]) -> None:
+    def _store_metadata(self, machine: Machine, metadata: Json) -> None:
         machine.metadata = {item["key"]: item["value"] for item in metadata.get("items", [])}
         self._machines.refresh_logins()
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tpustack.cloud.calls import RestApi
-from tpustack.cloud.target import Cloud
+from tpustack.backends.google import RestApi
+from tpustack.model import Cloud
 
 
 class Simulator(RestApi):
@@ -12,24 +12,24 @@ class Simulator(RestApi):
         super().__init__(cloud, "simulate")
 
     def settings(self, **changes: Any) -> dict[str, Any]:
-        return self.request("change the local cloud", "PATCH", "/settings", json=changes)
+        return self.call("change the local cloud", "PATCH", "/settings", json=changes)
 
     def set_stockout(self, zone: str | None, kind: str | None) -> None:
         """`kind` is `queue`, `fail`, or None to end it. No zone means all of them."""
         others = self.settings()["stockouts"] if zone else {}
         self.settings(stockouts={**others, zone or "*": kind})
 
-    def preempt(self, zone: str, name: str, **options: int) -> None:
-        body = {"name": f"projects/{self.project}/locations/{zone}/queuedResources/{name}", **options}
-        self.request(f"preempt {name}", "POST", "/preempt", json=body)
+    def preempt(self, zone: str, name: str, **options: str) -> None:
+        body = {"name": f"projects/{self.cloud.project}/locations/{zone}/queuedResources/{name}", **options}
+        self.call(f"preempt {name}", "POST", "/preempt", json=body)
 
     def reboot(self, zone: str, name: str, workers: list[int], *, is_head: bool, broken: bool) -> None:
         place = f"zones/{zone}/instances" if is_head else f"locations/{zone}/queuedResources"
-        body = {"name": f"projects/{self.project}/{place}/{name}", "workers": workers, "broken": broken}
-        self.request(f"reboot {name}", "POST", "/reboot", json=body)
+        body = {"name": f"projects/{self.cloud.project}/{place}/{name}", "workers": workers, "broken": broken}
+        self.call(f"reboot {name}", "POST", "/reboot", json=body)
 
     def plan_faults(self, *faults: dict[str, Any]) -> None:
-        self.request("plan faults", "PUT", "/faults", json={"faults": faults})
+        self.call("plan faults", "PUT", "/faults", json={"faults": faults})
 
     def calls(self) -> list[str]:
-        return list(self.request("list the calls so far", "GET", "/calls")["calls"])
+        return list(self.call("list the calls so far", "GET", "/calls")["calls"])

@@ -1,73 +1,25 @@
 """Starts, finds and stops the process that is a local cloud."""
 
 import contextlib
-import fcntl
-import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
-from tpustack import paths
-from tpustack.clock import Clock
+from tpustack import clock, paths
+from tpustack.backends.endpoint import Endpoint, running_pid
 from tpustack.errors import CloudError
 
 RAY_TOKEN_SECRET = "local-ray-token"
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    """Chosen once for a folder, so a restarted cloud answers where the stack expects it."""
-
-    api_port: int
-    ssh_port: int
-    gcs_port: int
-    dashboard_port: int
-    ray_client_port: int
-    network: str  # the first two numbers of every host's address
-    token: str
-    ray_token: str
-
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self.api_port}"
-
-    @property
-    def head_address(self) -> str:
-        return f"{self.network}.0.2"
-
-    @classmethod
-    def read(cls, folder: Path) -> "Endpoint":
-        return cls(**json.loads((folder / "endpoint.json").read_text()))
-
-    @classmethod
-    def of_running(cls, folder: Path) -> "Endpoint":
-        if running_pid(folder) is None:
-            raise CloudError("The local cloud is not running. Bring it back with `pulumi up --refresh`.")
-        return cls.read(folder)
-
-
 def hosts_folder(folder: Path) -> Path:
     """Short, because Ray puts sockets deep inside it."""
     return paths.socket_dir().resolve() / paths.short_hash(folder)[:7]
-
-
-def running_pid(folder: Path) -> int | None:
-    """The server locks its pid file, so a stale one is never believed."""
-    try:
-        with (folder / "pid").open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return int(file.read())
-    except FileNotFoundError:
-        pass
-    return None
 
 
 def sshd_path() -> str:
@@ -105,7 +57,7 @@ def destroy(folder: Path) -> None:
     if pid := running_pid(folder):
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
-        if all(running_pid(folder) for _ in Clock().attempts(120, longest_pause=0.2)):
+        if all(running_pid(folder) for _ in clock.attempts(120, longest_pause=0.2)):
             raise CloudError(f"The local cloud (pid {pid}) has not stopped. See {folder / 'log'}.")
     for each in (hosts_folder(folder), folder):
         shutil.rmtree(each, ignore_errors=True)

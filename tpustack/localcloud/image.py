@@ -1,10 +1,8 @@
-"""The "machine image" of a local host: sshd's files, a Python with the client's packages, and fake chips."""
+"""The "machine image" of a local host: sshd's files, a Python with Ray and JAX, and fake chips."""
 
-import importlib.metadata
 import os
 import pwd
 import shlex
-import site
 import subprocess
 import sys
 import venv
@@ -13,9 +11,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from tpustack.localcloud.daemon import Endpoint
+from tpustack.backends.endpoint import Endpoint
+from tpustack.localcloud import host_packages
 from tpustack.paths import write_atomically
-from tpustack.startup import ray_requirement
 
 _SFTP_SERVERS = (
     "/usr/lib/openssh/sftp-server",
@@ -39,6 +37,23 @@ def install(root: Path, address: str, chips: int, endpoint: Endpoint) -> None:
     _install_sshd(root, address, endpoint.ssh_port)
 
 
+def introduce_to_jax(root: Path, address: str, attributes: dict[str, str], endpoint: Endpoint) -> None:
+    """With no real chips, JAX asks the metadata server only about a multislice. The rest is as on GKE."""
+    if peers := attributes.get("worker-network-endpoints"):
+        variables = {
+            "JAX_FORCE_TPU_INIT": "1",
+            "JAX_COORDINATOR_BIND_ADDRESS": f"{address}:8482",  # other slices share this machine
+            "GCE_METADATA_IP": f"127.0.0.1:{endpoint.api_port}/hosts/{address}",
+            "TPU_WORKER_HOSTNAMES": peers.replace("unknown:", ""),
+            "TPU_WORKER_ID": attributes["agent-worker-number"],
+        }
+        (root / "etc/profile.d/local-slice.sh").write_text(_exports(variables))
+
+
+def _exports(variables: dict[str, str]) -> str:
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+
+
 def _template(name: str) -> str:
     return files(__package__).joinpath("image_files", name).read_text()
 
@@ -56,10 +71,9 @@ def _install_python(folder: Path) -> None:
     """As the startup script would leave it, so that booting downloads nothing."""
     venv.create(folder, symlinks=True)
     packages = next(folder.glob("lib/python*/site-packages"))
-    borrowed = [f"import site; site.addsitedir({each!r})\n" for each in site.getsitepackages()]
-    (packages / "client.pth").write_text("".join(borrowed))
+    (packages / "shared.pth").write_text(f"import site; site.addsitedir({str(host_packages.folder())!r})\n")
     _launcher(folder / "bin/ray", str(folder / "bin/python"), "ray.scripts.scripts")
-    (folder / "requirements.txt").write_text(ray_requirement(importlib.metadata.version("ray")) + "\n")
+    (folder / "requirements.txt").write_text("\n".join(host_packages.RAY) + "\n")
     (folder / "installed").touch()
 
 
@@ -70,8 +84,7 @@ def _launcher(path: Path, python: str, module: str) -> None:
 def _install_settings(root: Path, chips: int, endpoint: Endpoint) -> None:
     variables = {"JAX_NUM_CPU_DEVICES": str(chips or 1)}
     variables.update({name: os.environ[name] for name in ("SSL_CERT_FILE",) if name in os.environ})
-    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
-    (root / "etc/profile.d/local-cloud.sh").write_text(_template("local-cloud.sh") + exports)
+    (root / "etc/profile.d/local-cloud.sh").write_text(_template("local-cloud.sh") + _exports(variables))
     ports = "".join(
         f"{name}={getattr(endpoint, name)}\n" for name in ("gcs_port", "dashboard_port", "ray_client_port")
     )

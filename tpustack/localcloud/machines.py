@@ -9,9 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tpustack.clock import Clock
+from tpustack import clock
+from tpustack.backends.endpoint import Endpoint
 from tpustack.localcloud import image
-from tpustack.localcloud.daemon import Endpoint, sshd_path
+from tpustack.localcloud.daemon import sshd_path
 from tpustack.localcloud.metadata_server import MetadataServer
 from tpustack.localcloud.project import ApiError, Machine, Settings
 from tpustack.paths import write_atomically
@@ -27,8 +28,8 @@ class LocalMachine:
         self.metadata: dict[str, str] = {}
         self.host_key = (root / "etc/ssh/host_key.pub").read_text().split()[1]
         self.broken = False
-        self._attributes = attributes
-        self._ssh_port = home.endpoint.ssh_port
+        self.attributes = attributes
+        self._endpoint = home.endpoint
         self._init: subprocess.Popen[bytes] | None = None
         self._metadata_server = MetadataServer(
             root / "run/tpustack-emulator.sock", self._lookup, home.secrets
@@ -40,6 +41,7 @@ class LocalMachine:
         self.wait_until_off()
         shutil.rmtree(self.root / "run/tpustack", ignore_errors=True)
         self.broken = broken
+        image.introduce_to_jax(self.root, self.address, self.attributes, self._endpoint)
         with (self.root / "var/log/console.log").open("ab") as console:
             self._init = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tpustack.localcloud.init", sshd_path()],
@@ -50,9 +52,9 @@ class LocalMachine:
                 stderr=console,
                 start_new_session=True,
             )
-        for _ in Clock().attempts(30, longest_pause=0.1):
+        for _ in clock.attempts(30, longest_pause=0.1):
             with socket.socket() as probe:
-                if probe.connect_ex((self.address, self._ssh_port)) == 0:
+                if probe.connect_ex((self.address, self._endpoint.ssh_port)) == 0:
                     return
 
     def cut_power(self) -> None:
@@ -72,7 +74,7 @@ class LocalMachine:
         if self.broken and path != "attributes/startup-script":
             raise PermissionError
         attributes = {
-            f"attributes/{key}": value for key, value in {**self.metadata, **self._attributes}.items()
+            f"attributes/{key}": value for key, value in {**self.metadata, **self.attributes}.items()
         }
         return {**attributes, "network-interfaces/0/ip": self.address}.get(path)
 

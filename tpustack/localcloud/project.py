@@ -1,27 +1,45 @@
 """What the emulated services share: errors, project-wide settings, and their view of a machine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
-_HTTP_STATUS = {
-    "INVALID_ARGUMENT": 400,
-    "FAILED_PRECONDITION": 400,
-    "UNAUTHENTICATED": 401,
-    "PERMISSION_DENIED": 403,
-    "NOT_FOUND": 404,
-    "ALREADY_EXISTS": 409,
-    "ABORTED": 409,
-    "CONDITION_NOT_MET": 412,
-    "RESOURCE_EXHAUSTED": 429,
-    "UNAVAILABLE": 503,
+Json = dict[str, Any]
+Now = Callable[[], float]
+
+_CODES = {  # google.rpc.Code, and the HTTP status
+    "INVALID_ARGUMENT": (3, 400),
+    "NOT_FOUND": (5, 404),
+    "ALREADY_EXISTS": (6, 409),
+    "PERMISSION_DENIED": (7, 403),
+    "RESOURCE_EXHAUSTED": (8, 429),
+    "FAILED_PRECONDITION": (9, 400),
+    "CONDITION_NOT_MET": (9, 412),
+    "ABORTED": (10, 409),
+    "INTERNAL": (13, 500),
+    "UNAVAILABLE": (14, 503),
+    "UNAUTHENTICATED": (16, 401),
 }
 
 
 class ApiError(Exception):
-    def __init__(self, status: str, message: str) -> None:
+    def __init__(self, status: str, message: str, reason: str | None = None, **metadata: str) -> None:
         super().__init__(message)
         self.status = status
-        self.http_status = _HTTP_STATUS[status]
+        self.code, self.http_status = _CODES[status]
+        info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "metadata": metadata}
+        error = {"code": self.http_status, "message": message, "status": status, "details": reason and [info]}
+        self.body = {"error": without_defaults(error)}
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ApiError("INVALID_ARGUMENT", problem)
+
+
+def without_defaults(message: Json) -> Json:
+    """Google's JSON leaves out what is false, zero or empty."""
+    return {key: value for key, value in message.items() if value}
 
 
 def _default_quota() -> dict[str, tuple[int, int]]:
@@ -52,6 +70,17 @@ class Settings:
     bucket_locations: dict[str, str] = field(default_factory=dict)
     disabled_services: list[str] = field(default_factory=list)
     os_login_keys: list[str] = field(default_factory=list)
+    # The rest is what users have met on Google Cloud.
+    forbidden_zones: list[str] = field(default_factory=list)  # every call there gets a 403
+    closed_queues: list[str] = field(default_factory=list)  # types whose create operation fails with code 7
+    serving_quota: int | None = None  # in cores, for v5e sizes up to 8, if they have their own
+    gke_quota: tuple[int, int] = (0, 1536)  # Compute Engine's v6e chips, as new projects have them
+    hides_labels: bool = False  # an active request comes back without its labels and metadata
+    propagation_seconds: float = 0  # for how long a new service account or an enabled API is unknown
+    scheduler_updates_fail: bool = False  # and leave their job UPDATE_FAILED
+    denied_accounts: list[str] = field(default_factory=list)  # which Scheduler's deletes fail as
+    guest_attribute_error: str | None = None  # such as FAILED_PRECONDITION
+    may_use_quota_project: bool = True  # whether the caller has serviceusage.services.use
 
 
 class Machine(Protocol):
@@ -59,6 +88,7 @@ class Machine(Protocol):
     address: str
     host_key: str
     metadata: dict[str, str]
+    attributes: dict[str, str]  # what the TPU API adds to the metadata
 
     def boot(self, *, broken: bool = False) -> None: ...
 

@@ -1,69 +1,78 @@
 """As much of Cloud Scheduler as expiry jobs need. A job runs in UTC, and can only delete a slice."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 from cronsim import CronSim, CronSimError
 
-from tpustack.clock import Clock
-from tpustack.localcloud.project import ApiError, Settings
+from tpustack.localcloud.project import ApiError, Json, Now, Settings, without_defaults
 from tpustack.localcloud.tpu_service import TpuService
 
 
 @dataclass
 class _Job:
-    body: dict[str, Any]
+    body: Json
     due: float
 
 
 class SchedulerService:
-    def __init__(self, tpu: TpuService, settings: Settings, clock: Clock) -> None:
-        self._tpu, self._settings, self._clock = tpu, settings, clock
+    def __init__(self, tpu: TpuService, settings: Settings, now: Now) -> None:
+        self._tpu, self._settings, self._now = tpu, settings, now
         self._jobs: dict[str, _Job] = {}
 
-    def create(self, parent: str, body: dict[str, Any]) -> dict[str, Any]:
+    def create(self, parent: str, body: Json) -> Json:
         if not re.fullmatch(rf"{re.escape(parent)}/[\w-]{{1,500}}", body["name"], re.ASCII):
             raise ApiError("INVALID_ARGUMENT", "Job name must be formatted: projects/P/locations/L/jobs/ID")
         if body["name"] in self._jobs:
             raise ApiError("ALREADY_EXISTS", f"Job {body['name']} already exists.")
-        return self._store(body)
+        return self._store({**body, "status": {"code": -1}})
 
-    def patch(self, name: str, body: dict[str, Any], mask: list[str]) -> dict[str, Any]:
-        return self._store({**self._find(name).body, **{field: body.get(field, "") for field in mask}})
+    def patch(self, name: str, body: Json, mask: list[str]) -> Json:
+        job = self._find(name)
+        if self._settings.scheduler_updates_fail:
+            job.body = {**job.body, "state": "UPDATE_FAILED"}
+            raise ApiError("INTERNAL", "Internal error encountered.")
+        return self._store({**job.body, **{field: body.get(field, "") for field in mask}})
 
     def delete(self, name: str) -> None:
         self._find(name)
         del self._jobs[name]
 
-    def page(self, parent: str, token: str) -> dict[str, Any]:
+    def page(self, parent: str, token: str) -> Json:
         found = [
             job.body for name, job in sorted(self._jobs.items()) if name.startswith(parent) and name > token
         ]
         page = found[: self._settings.page_size]
-        reply = {"jobs": page, "nextPageToken": page[-1]["name"] if len(found) > len(page) else ""}
-        return {key: value for key, value in reply.items() if value}
+        return without_defaults({"jobs": page, "nextPageToken": len(found) > len(page) and page[-1]["name"]})
 
     def tick(self) -> None:
         for job in self._jobs.values():
-            if job.due <= self._clock.now():
+            if job.due <= self._now() and job.body["state"] == "ENABLED":
                 job.due = self._next_run(job.body)
-                target = job.body["httpTarget"]
-                call = re.fullmatch(r"https://tpu\.googleapis\.com/v2/([^?]+)(\?force=true)?", target["uri"])
-                if call and target["httpMethod"] == "DELETE" and "oauthToken" in target:
-                    with suppress(ApiError):
-                        self._tpu.delete(call[1], force=bool(call[2]))
+                try:
+                    self._attempt(job.body["httpTarget"])
+                    job.body = {**job.body, "status": {}}
+                except ApiError as error:
+                    job.body = {**job.body, "status": {"code": error.code}}
 
-    def _store(self, body: dict[str, Any]) -> dict[str, Any]:
+    def _attempt(self, target: Json) -> None:
+        account = target.get("oauthToken", {}).get("serviceAccountEmail")
+        if not account or account in self._settings.denied_accounts:
+            raise ApiError("PERMISSION_DENIED", "Permission 'tpu.nodes.delete' denied")
+        call = re.fullmatch(r"https://tpu\.googleapis\.com/v2/([^?]+)(\?force=true)?", target["uri"])
+        if call and target["httpMethod"] == "DELETE":
+            self._tpu.delete(call[1], force=bool(call[2]))
+
+    def _store(self, body: Json) -> Json:
         if len(body.get("description", "")) > 500 or body.get("retryConfig", {}).get("retryCount", 0) > 5:
             raise ApiError("INVALID_ARGUMENT", "The description is too long, or retry_count is above 5")
+        body = {**body, "state": "ENABLED"}
         self._jobs[body["name"]] = _Job(body, self._next_run(body))
         return body
 
-    def _next_run(self, body: dict[str, Any]) -> float:
-        now = datetime.fromtimestamp(self._clock.now(), UTC)
+    def _next_run(self, body: Json) -> float:
+        now = datetime.fromtimestamp(self._now(), UTC)
         try:
             return float(next(CronSim(body["schedule"], now)).timestamp())
         except CronSimError as error:

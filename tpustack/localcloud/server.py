@@ -12,16 +12,19 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 from werkzeug.serving import make_server
 
-from tpustack.clock import Clock
-from tpustack.localcloud.api import build_app
-from tpustack.localcloud.daemon import RAY_TOKEN_SECRET, Endpoint, hosts_folder
+from tpustack.backends.endpoint import Endpoint
+from tpustack.localcloud.api import Api
+from tpustack.localcloud.daemon import RAY_TOKEN_SECRET, hosts_folder
 from tpustack.localcloud.machines import Datacenter
+from tpustack.localcloud.project import Json
+from tpustack.localcloud.routes import Call
 from tpustack.localcloud.world import World
 from tpustack.paths import write_atomically
 
@@ -52,14 +55,23 @@ def _endpoint(folder: Path) -> Endpoint:
     return Endpoint.read(folder)
 
 
+def _log_traffic(call: Call, status: int, reply: Json) -> None:
+    """So that tests can hold every call and reply against Google's schemas."""
+    if file := os.environ.get("TPUSTACK_TRAFFIC_LOG"):
+        with open(file, "ab", buffering=0) as log:
+            log.write(json.dumps([asdict(call), status, reply]).encode() + b"\n")
+
+
 def main(folder: Path) -> None:
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
     endpoint = _endpoint(folder)
     shutil.rmtree(hosts_folder(folder), ignore_errors=True)
     datacenter = Datacenter(hosts_folder(folder), endpoint)
     datacenter.secrets[RAY_TOKEN_SECRET] = endpoint.ray_token.encode()
-    world = World(datacenter, Clock())
-    server = make_server("127.0.0.1", endpoint.api_port, build_app(world, endpoint.token), threaded=True)
+    world = World(datacenter, time.time)
+    server = make_server(
+        "127.0.0.1", endpoint.api_port, Api(world, endpoint.token, _log_traffic), threaded=True
+    )
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
     stopping = threading.Event()

@@ -14,7 +14,7 @@ from tpustack.runner import layout, processes
 
 def main(arguments: list[str]) -> int:
     verb, *units = [word for word in arguments if not word.startswith("-")]
-    if verb in ("daemon-reload", "enable"):  # the startup script starts its unit at every boot anyway
+    if verb in ("daemon-reload", "disable") and "--now" not in arguments:  # no unit starts by itself here
         return 0
     unit = units[0].removesuffix(".service")
     pid_file = Path(f"{layout.ROOT}/run/{unit}.pid")

@@ -3,210 +3,218 @@
 import re
 import uuid
 from dataclasses import dataclass, field
-from typing import Any
-
-from google.cloud import tpu_v2
-from google.rpc import code_pb2
+from datetime import UTC, datetime
 
 from tpustack import catalog
-from tpustack.clock import Clock
-from tpustack.localcloud.project import ApiError, Machine, Machines
-
-State = tpu_v2.QueuedResourceState.State
-Initiator = tpu_v2.QueuedResourceState.StateInitiator
+from tpustack.localcloud.project import ApiError, Json, Machine, Machines, Now, require, without_defaults
 
 MOST_HOSTS = 128  # ours, not Google's: each one is several processes on this machine
-_UPDATABLE = {"description", "tags", "labels", "metadata", "network_config.enable_external_ips"}
-_DELETABLE_UNFORCED = {State.ACCEPTED, State.WAITING_FOR_RESOURCES, State.FAILED, State.SUSPENDED}
-_NOT_DELETABLE = {State.CREATING, State.PROVISIONING, State.SUSPENDING}
+_UPDATABLE = {"description", "tags", "labels", "metadata", "networkConfig.enableExternalIps"}
+_DELETABLE_UNFORCED = {"ACCEPTED", "WAITING_FOR_RESOURCES", "FAILED", "SUSPENDED"}
+_NOT_DELETABLE = {"CREATING", "PROVISIONING", "SUSPENDING"}
+_CLOSED_QUEUE = "User does not have permission to submit requests into this queue"
+_ACCELERATORS = {each.name: each for each in catalog.ACCELERATORS}
 
 
 @dataclass
 class _Node:
-    message: tpu_v2.Node
+    message: Json
     machines: list[Machine]
     updating_until: float = 0
 
 
 @dataclass
 class _Queued:
-    message: tpu_v2.QueuedResource
-    accelerator: catalog.Accelerator
-    node_names: list[str]
+    message: Json
+    node: Json  # as requested
+    node_ids: list[str]
     request_id: str
     created: float
     changed: float
     nodes: dict[str, _Node] = field(default_factory=dict)
 
     @property
+    def parent(self) -> str:
+        return str(self.message["name"].partition("/queuedResources/")[0])
+
+    @property
     def zone(self) -> str:
-        return str(self.message.name.split("/")[3])
+        return self.parent.rpartition("/")[2]
 
     @property
-    def state(self) -> State:
-        return self.message.state.state
+    def state(self) -> str:
+        return str(self.message["state"]["state"])
 
     @property
-    def quota_pool(self) -> tuple[str, str, bool]:
-        return self.zone, self.accelerator.generation.name, "spot" in self.message
+    def accelerator(self) -> catalog.Accelerator:
+        return _ACCELERATORS[self.node["acceleratorType"]]
 
 
 class TpuService:
-    def __init__(self, machines: Machines, clock: Clock) -> None:
-        self._machines = machines
-        self._settings = machines.settings
-        self._clock = clock
+    def __init__(self, machines: Machines, now: Now) -> None:
+        self._machines, self._settings, self._now = machines, machines.settings, now
         self._queued: dict[str, _Queued] = {}
-        self._operations: dict[str, float] = {}  # when each is done
+        self._operations: dict[str, tuple[float, Json | None]] = {}  # when each is done, and its error
 
-    def create(
-        self, parent: str, name: str, message: tpu_v2.QueuedResource, request_id: str
-    ) -> dict[str, Any]:
-        message.name = f"{parent}/queuedResources/{name}"
-        if existing := self._queued.get(message.name):
+    def create(self, parent: str, name: str, message: Json, request_id: str) -> Json:
+        path, now = f"{parent}/queuedResources/{name}", self._now()
+        if existing := self._queued.get(path):
             if request_id and request_id == existing.request_id:
                 return self._start_operation(parent)
-            raise ApiError("ALREADY_EXISTS", f"Resource '{message.name}' already exists")
-        accelerator, node_ids = self._validate(parent, name, message)
-        now = self._clock.now()
+            raise ApiError("ALREADY_EXISTS", f"Resource '{path}' already exists")
+        node, node_ids = self._validate(parent, name, message)
+        if (kind := node["acceleratorType"]) in self._settings.closed_queues:
+            problem = f"{_CLOSED_QUEUE} for accelerator type {kind}"
+            return self._start_operation(parent, {"code": 7, "message": problem})
+        created = datetime.fromtimestamp(now, UTC).strftime("%FT%TZ")
         queued = _Queued(
-            message, accelerator, [f"{parent}/nodes/{each}" for each in node_ids], request_id, now, now
+            {**message, "name": path, "createTime": created}, node, node_ids, request_id, now, now
         )
         self._check_room(queued)
-        node = message.tpu.node_spec[0].node
-        one_each = [{"parent": parent, "node_id": each, "node": node} for each in node_ids]
-        message.tpu = tpu_v2.QueuedResource.Tpu(node_spec=one_each)
-        message.create_time = {"seconds": int(now)}
-        self._move(queued, State.CREATING)
-        self._queued[message.name] = queued
+        self._move(queued, "CREATING")
+        self._queued[path] = queued
         return self._start_operation(parent)
 
-    def get(self, name: str) -> tpu_v2.QueuedResource:
-        return self._find(name).message
+    def get(self, name: str) -> Json:
+        queued = self._find(name)
+        hidden = ("labels", "metadata") if self._settings.hides_labels and queued.state == "ACTIVE" else ()
+        node = without_defaults({key: value for key, value in queued.node.items() if key not in hidden})
+        one_each = [{"parent": queued.parent, "nodeId": each, "node": node} for each in queued.node_ids]
+        return {**queued.message, "tpu": {"nodeSpec": one_each}}
 
-    def page(self, parent: str, size: int, token: str) -> tpu_v2.ListQueuedResourcesResponse:
+    def page(self, parent: str, size: int, token: str) -> Json:
         project, _, zone = parent.rpartition("/")
         unreachable = [each for each in self._settings.unreachable_zones if zone in ("-", each)]
         found = [
-            queued.message
+            name
             for name, queued in sorted(self._queued.items())
             if name.startswith(project) and name > token
-            if zone in ("-", queued.zone) and queued.zone not in unreachable
+            if zone in ("-", queued.zone)
+            and queued.zone not in (*unreachable, *self._settings.forbidden_zones)
         ]
         page = found[: min(size or self._settings.page_size, self._settings.page_size)]
-        next_token = page[-1].name if len(found) > len(page) else ""
-        return tpu_v2.ListQueuedResourcesResponse(
-            queued_resources=page, next_page_token=next_token, unreachable=unreachable
+        next_token = page[-1] if len(found) > len(page) else ""
+        return without_defaults(
+            {
+                "queuedResources": [*map(self.get, page)],
+                "nextPageToken": next_token,
+                "unreachable": unreachable,
+            }
         )
 
-    def delete(self, name: str, *, force: bool) -> dict[str, Any]:
+    def delete(self, name: str, *, force: bool) -> Json:
         queued = self._find(name)
         if queued.state in _NOT_DELETABLE or not (force or queued.state in _DELETABLE_UNFORCED):
-            problem = f"DeleteQueuedResource is not supported when state is {queued.state.name}"
-            raise ApiError("FAILED_PRECONDITION", problem)
-        if queued.state != State.DELETING:
-            self._move(queued, State.DELETING, state_initiator=Initiator.USER)
-        return self._start_operation(name.partition("/queuedResources/")[0])
+            raise ApiError(
+                "FAILED_PRECONDITION", f"DeleteQueuedResource is not supported when state is {queued.state}"
+            )
+        if queued.state != "DELETING":
+            self._move(queued, "DELETING", stateInitiator="USER")
+        return self._start_operation(queued.parent)
 
-    def get_node(self, name: str) -> tpu_v2.Node:
-        return self._find_node(name).message
+    def get_node(self, name: str) -> Json:
+        return without_defaults(self._find_node(name).message)
 
-    def update_node(self, name: str, update: tpu_v2.Node, paths: list[str]) -> dict[str, Any]:
+    def update_node(self, name: str, update: Json, paths: list[str]) -> Json:
         node = self._find_node(name)
-        if not paths or not _UPDATABLE.issuperset(paths):
-            raise ApiError("INVALID_ARGUMENT", f"The update mask must be a subset of {sorted(_UPDATABLE)}")
-        if self._clock.now() < node.updating_until:
+        require(_UPDATABLE.issuperset(paths), f"The update mask must be a subset of {sorted(_UPDATABLE)}")
+        if self._now() < node.updating_until:
             raise ApiError("ABORTED", "unable to queue the operation")
         self._validate_node(update)
-        for path in paths:
-            if path.startswith("network_config"):
-                node.message.network_config.enable_external_ips = update.network_config.enable_external_ips
-            else:
-                setattr(node.message, path, getattr(update, path))
-        node.updating_until = self._clock.now() + self._settings.step_seconds
+        for key, _, inner in (path.partition(".") for path in paths):
+            new = update.get(key)
+            node.message[key] = (
+                without_defaults({**node.message.get(key, {}), inner: (new or {}).get(inner)})
+                if inner
+                else new
+            )
+        node.updating_until = self._now() + self._settings.step_seconds
         self._publish(node)
         return self._start_operation(name.partition("/nodes/")[0])
 
-    def guest_attributes(self, name: str, worker_ids: list[str]) -> tpu_v2.GetGuestAttributesResponse:
-        machines = self._find_node(name).machines
-        chosen = [machines[int(worker)] for worker in worker_ids] or machines
+    def guest_attributes(self, name: str) -> Json:
+        if status := self._settings.guest_attribute_error:
+            raise ApiError(status, "The guest attributes cannot be read")
         items = [
             [
                 {"namespace": "deviceInfo", "key": "hostname", "value": machine.name},
                 {"namespace": "hostkeys", "key": "ssh-ed25519", "value": machine.host_key},
             ]
-            for machine in chosen
+            for machine in self._find_node(name).machines
         ]
-        return tpu_v2.GetGuestAttributesResponse(
-            guest_attributes=[{"query_value": {"items": each}} for each in items]
-        )
+        return {"guestAttributes": [{"queryValue": {"items": each}} for each in items]}
 
-    def operation(self, name: str) -> dict[str, Any]:
+    def operation(self, name: str) -> Json:
         if name not in self._operations:
             raise ApiError("NOT_FOUND", f"Resource '{name}' was not found")
-        return {"name": name, "done": self._clock.now() >= self._operations[name]}
+        done_at, error = self._operations[name]
+        return without_defaults(
+            {"name": name, "done": (done := self._now() >= done_at), "error": done and error}
+        )
+
+    def operations(self, parent: str) -> Json:
+        found = [self.operation(name) for name in self._operations if name.startswith(f"{parent}/")]
+        return without_defaults({"operations": found})
+
+    def attribute(self, address: str, key: str) -> str | None:
+        machines = [machine for name in list(self._queued) for machine in self.machines_of(name)]
+        return next((each.attributes.get(key) for each in machines if each.address == address), None)
 
     def machines_of(self, name: str) -> list[Machine]:
         return [machine for node in self._find(name).nodes.values() for machine in node.machines]
 
-    def preempt(self, name: str, node_state: int = tpu_v2.Node.State.PREEMPTED) -> None:
+    def preempt(self, name: str, node_state: str = "PREEMPTED") -> None:
         queued = self._find(name)
-        if queued.state != State.ACTIVE:
+        if queued.state != "ACTIVE":
             raise ApiError(
-                "FAILED_PRECONDITION", f"Only an active slice can be preempted; it is {queued.state.name}"
+                "FAILED_PRECONDITION", f"Only an active slice can be preempted; it is {queued.state}"
             )
         for node in queued.nodes.values():
-            tpu_v2.Node.pb(node.message).state = node_state
-        self._move(queued, State.SUSPENDING, state_initiator=Initiator.SERVICE)
+            node.message["state"] = node_state
+        self._move(queued, "SUSPENDING", stateInitiator="SERVICE")
         self._machines.remove(self.machines_of(name))
 
     def tick(self) -> None:
         for queued in list(self._queued.values()):
-            provisioning = queued.state == State.PROVISIONING
+            provisioning = queued.state == "PROVISIONING"
             lasts = self._settings.provisioning_seconds if provisioning else self._settings.step_seconds
-            if self._clock.now() >= queued.changed + lasts:
+            if self._now() >= queued.changed + lasts:
                 self._advance(queued)
 
     def _advance(self, queued: _Queued) -> None:
         match queued.state:
-            case State.CREATING:
-                self._move(queued, State.WAITING_FOR_RESOURCES)
-            case State.WAITING_FOR_RESOURCES:
+            case "CREATING":
+                self._move(queued, "WAITING_FOR_RESOURCES")
+            case "WAITING_FOR_RESOURCES":
                 self._consider(queued)
-            case State.PROVISIONING:
-                queued.nodes = {name: self._provision(queued, name) for name in queued.node_names}
-                self._move(queued, State.ACTIVE)
-            case State.SUSPENDING:
+            case "PROVISIONING":
+                names = [f"{queued.parent}/nodes/{each}" for each in queued.node_ids]
+                queued.nodes = {name: self._provision(queued, name) for name in names}
+                self._boot(list(queued.nodes.values()))
+                self._move(queued, "ACTIVE")
+            case "SUSPENDING":
                 queued.nodes = {}
-                self._move(queued, State.SUSPENDED, state_initiator=Initiator.SERVICE)
-            case State.DELETING:
-                self._machines.remove(self.machines_of(queued.message.name))
-                del self._queued[queued.message.name]
+                self._move(queued, "SUSPENDED", stateInitiator="SERVICE")
+            case "DELETING":
+                self._machines.remove(self.machines_of(queued.message["name"]))
+                del self._queued[queued.message["name"]]
 
     def _consider(self, queued: _Queued) -> None:
-        policy, stockouts = queued.message.queueing_policy, self._settings.stockouts
+        patience, stockouts = (
+            queued.message.get("queueingPolicy", {}).get("validUntilDuration"),
+            self._settings.stockouts,
+        )
         stockout = stockouts.get(queued.zone, stockouts.get("*"))
-        waited = self._clock.now() - queued.created
-        if "valid_until_duration" in policy and waited > policy.valid_until_duration.total_seconds():
-            self._fail(queued, code_pb2.DEADLINE_EXCEEDED, "The request expired while it waited for capacity")
+        if patience and self._now() - queued.created > float(patience.removesuffix("s")):
+            self._fail(queued, 4, "The request expired while it waited for capacity")
         elif self._settings.failure:
             self._fail(queued, *self._settings.failure)
         elif stockout == "fail":
-            self._fail(
-                queued, code_pb2.RESOURCE_EXHAUSTED, f'There is no more capacity in the zone "{queued.zone}"'
-            )
+            self._fail(queued, 8, f'There is no more capacity in the zone "{queued.zone}"')
         elif not stockout:
-            self._move(queued, State.PROVISIONING)
+            self._move(queued, "PROVISIONING")
 
     def _provision(self, queued: _Queued, name: str) -> _Node:
-        message = tpu_v2.Node(
-            queued.message.tpu.node_spec[0].node,
-            name=name,
-            state=tpu_v2.Node.State.READY,
-            health=tpu_v2.Node.Health.HEALTHY,
-            queued_resource=queued.message.name,
-            multislice_node=len(queued.node_names) > 1,
-        )
         unique, accelerator = uuid.uuid4().hex[:8], queued.accelerator
         attributes = {"instance-id": name.rpartition("/")[2], "accelerator-type": accelerator.name}
         machines = [
@@ -217,86 +225,108 @@ class TpuService:
             )
             for worker in range(accelerator.hosts)
         ]
-        node = _Node(message, machines)
+        state = {"state": "READY", "health": "HEALTHY", "multisliceNode": len(queued.node_ids) > 1}
+        node = _Node(
+            {**queued.node, **state, "name": name, "queuedResource": queued.message["name"]}, machines
+        )
         self._publish(node)
-        for machine in machines:
-            machine.boot()
         return node
 
-    def _publish(self, node: _Node) -> None:
-        public = node.message.network_config.enable_external_ips
-        node.message.network_endpoints = [
-            tpu_v2.NetworkEndpoint(
-                ip_address=machine.address,
-                port=8470,
-                access_config={"external_ip": machine.address if public else ""},
+    def _boot(self, nodes: list[_Node]) -> None:
+        for index, node in enumerate(nodes):
+            endpoints = ",".join(f"unknown:unknown:{each.address}" for each in node.machines)
+            multislice = {
+                "COORDINATOR_ADDRESS": nodes[0].machines[0].address,
+                "NUM_SLICES": len(nodes),
+                "SLICE_ID": index,
+            }
+            variables = "".join(
+                f"MEGASCALE_{name}: '{value}'\n" for name, value in multislice.items() if nodes[1:]
             )
-            for machine in node.machines
+            for machine in node.machines:
+                machine.attributes |= {"worker-network-endpoints": endpoints, "tpu-env": variables}
+                machine.boot()
+
+    def _publish(self, node: _Node) -> None:
+        public = node.message.get("networkConfig", {}).get("enableExternalIps")
+        node.message["networkEndpoints"] = [
+            {
+                "ipAddress": each.address,
+                "port": 8470,
+                "accessConfig": {"externalIp": each.address} if public else {},
+            }
+            for each in node.machines
         ]
         for machine in node.machines:
-            machine.metadata = dict(node.message.metadata)
+            machine.metadata = dict(node.message.get("metadata") or {})
         self._machines.refresh_logins()
 
-    def _validate(
-        self, parent: str, name: str, message: tpu_v2.QueuedResource
-    ) -> tuple[catalog.Accelerator, list[str]]:
-        _require(len(message.tpu.node_spec) == 1, "This emulator takes exactly one node spec")
-        spec = message.tpu.node_spec[0]
-        multislice = spec.multislice_params
-        node_ids = [f"{multislice.node_id_prefix}-{index}" for index in range(multislice.node_count)]
-        _require("multislice_params" not in spec or len(node_ids) > 1, "node_count must be greater than 1")
-        node_ids = node_ids or [spec.node_id]
+    def _validate(self, parent: str, name: str, message: Json) -> tuple[Json, list[str]]:
+        specs = message.get("tpu", {}).get("nodeSpec", [])
+        require(len(specs) == 1, "This emulator takes exactly one node spec")
+        node, node_ids = specs[0].get("node", {}), [specs[0].get("nodeId", "")]
+        if multislice := specs[0].get("multisliceParams"):
+            node_ids = [f"{multislice['nodeIdPrefix']}-{index}" for index in range(multislice["nodeCount"])]
+            require(len(node_ids) > 1, "node_count must be greater than 1")
         for each in (name, *node_ids):
-            _require(bool(re.fullmatch(r"[A-Za-z0-9_.~+%-]+", each)), f"'{each}' is not a valid id")
-        _require(spec.parent == parent, "The node's parent must be the queued resource's")
-        _require(bool(spec.node.runtime_version), "runtime_version is required")
-        offered = {each.name: each for each in catalog.ACCELERATORS}
-        _require(
-            spec.node.accelerator_type in offered,
-            f"Accelerator type {spec.node.accelerator_type} was not found",
+            require(re.fullmatch(r"[A-Za-z0-9_.~+%-]+", each), f"'{each}' is not a valid id")
+        require(specs[0].get("parent") == parent, "The node's parent must be the queued resource's")
+        require(node.get("runtimeVersion"), "runtime_version is required")
+        require(
+            (kind := node.get("acceleratorType")) in _ACCELERATORS, f"Accelerator type {kind} was not found"
         )
-        self._validate_node(spec.node)
-        return offered[spec.node.accelerator_type], node_ids
+        self._validate_node(node)
+        return node, node_ids
 
-    def _validate_node(self, node: tpu_v2.Node) -> None:
-        sizes = [len(value.encode()) for value in node.metadata.values()]
-        _require(max(sizes, default=0) <= 256 * 1024 and sum(sizes) <= 512_000, "The metadata is too large")
-        for key, value in node.labels.items():
-            _require(
-                bool(re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", f"{key}={value}")),
-                "Invalid label",
+    def _validate_node(self, node: Json) -> None:
+        sizes = [len(value.encode()) for value in node.get("metadata", {}).values()]
+        require(max(sizes, default=0) <= 256 * 1024 and sum(sizes) <= 512_000, "The metadata is too large")
+        for key, value in node.get("labels", {}).items():
+            require(
+                re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", f"{key}={value}"), "Invalid label"
             )
-        if node.network_config.enable_external_ips and self._settings.forbid_public_ips:
+        if node.get("networkConfig", {}).get("enableExternalIps") and self._settings.forbid_public_ips:
             raise ApiError(
                 "FAILED_PRECONDITION", "Constraint constraints/compute.vmExternalIpAccess violated"
             )
 
     def _check_room(self, new: _Queued) -> None:
         everything = [*self._queued.values(), new]
-        if any(set(each.node_names) & set(new.node_names) for each in self._queued.values()):
-            raise ApiError("ALREADY_EXISTS", f"Resource '{new.node_names[0]}' already exists")
-        # A queued resource holds quota in every state, dead ones included.
-        rivals = [each for each in everything if each.quota_pool == new.quota_pool]
-        zone, generation, spot = new.quota_pool
-        limit = self._settings.quota[generation][spot]
-        if sum(each.accelerator.cores * len(each.node_names) for each in rivals) > limit:
-            kind = "spot" if spot else "on-demand"
+        in_zone = [each for each in everything if each.parent == new.parent]
+        if any(set(each.node_ids) & set(new.node_ids) for each in in_zone[:-1]):
             raise ApiError(
-                "RESOURCE_EXHAUSTED", f"Quota exceeded: {limit} {kind} {generation} cores in {zone}"
+                "ALREADY_EXISTS", f"Resource '{new.parent}/nodes/{new.node_ids[0]}' already exists"
             )
-        if sum(each.accelerator.hosts * len(each.node_names) for each in everything) > MOST_HOSTS:
+        # A queued resource holds quota in every state, dead ones included.
+        pool, limit = self._quota(new)
+        if (
+            sum(
+                each.accelerator.cores * len(each.node_ids)
+                for each in in_zone
+                if self._quota(each)[0] == pool
+            )
+            > limit
+        ):
+            raise ApiError("RESOURCE_EXHAUSTED", f"Quota exceeded: {limit} {pool} cores in {new.zone}")
+        if sum(each.accelerator.hosts * len(each.node_ids) for each in everything) > MOST_HOSTS:
             raise ApiError("RESOURCE_EXHAUSTED", f"The local cloud's quota is {MOST_HOSTS} hosts in all")
 
-    def _move(self, queued: _Queued, state: int, **details: Any) -> None:
-        queued.message.state = tpu_v2.QueuedResourceState(state=state, **details)
-        queued.changed = self._clock.now()
+    def _quota(self, queued: _Queued) -> tuple[str, int]:
+        generation, spot = queued.accelerator.generation.name, "spot" in queued.message
+        pool = f"{'spot' if spot else 'on-demand'} {generation}"
+        if generation == "v5e" and queued.accelerator.chips <= 8 and self._settings.serving_quota is not None:
+            return f"{pool} serving", self._settings.serving_quota
+        return pool, self._settings.quota[generation][spot]
+
+    def _move(self, queued: _Queued, state: str, **details: object) -> None:
+        queued.message["state"], queued.changed = {"state": state, **details}, self._now()
 
     def _fail(self, queued: _Queued, code: int, message: str) -> None:
-        self._move(queued, State.FAILED, failed_data={"error": {"code": code, "message": message}})
+        self._move(queued, "FAILED", failedData={"error": {"code": code, "message": message}})
 
-    def _start_operation(self, parent: str) -> dict[str, Any]:
+    def _start_operation(self, parent: str, error: Json | None = None) -> Json:
         name = f"{parent}/operations/operation-{uuid.uuid4().hex}"
-        self._operations[name] = self._clock.now() + self._settings.step_seconds
+        self._operations[name] = self._now() + self._settings.step_seconds, error
         return self.operation(name)
 
     def _find(self, name: str) -> _Queued:
@@ -309,8 +339,3 @@ class TpuService:
             if name in queued.nodes:
                 return queued.nodes[name]
         raise ApiError("NOT_FOUND", f"Resource '{name}' was not found")
-
-
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise ApiError("INVALID_ARGUMENT", problem)

@@ -4,9 +4,8 @@ import re
 import threading
 from dataclasses import dataclass
 
-from tpustack.clock import Clock
 from tpustack.localcloud.compute_service import ComputeService
-from tpustack.localcloud.project import Machines
+from tpustack.localcloud.project import Machines, Now
 from tpustack.localcloud.scheduler_service import SchedulerService
 from tpustack.localcloud.tpu_service import TpuService
 
@@ -24,19 +23,23 @@ class Fault:
 
 
 class World:
-    def __init__(self, machines: Machines, clock: Clock) -> None:
+    def __init__(self, machines: Machines, now: Now) -> None:
         self.lock = threading.RLock()
-        self.clock = clock
-        self.machines = machines
-        self.tpu = TpuService(machines, clock)
+        self.now = now
+        self.machines, self.settings = machines, machines.settings
+        self.tpu = TpuService(machines, now)
         self.compute = ComputeService(machines)
-        self.scheduler = SchedulerService(self.tpu, machines.settings, clock)
+        self.scheduler = SchedulerService(self.tpu, machines.settings, now)
         self.faults: list[Fault] = []
         self.calls: list[str] = []
+        self.created: dict[str, float] = {}  # when each service account was made, or each API enabled
 
     def tick(self) -> None:
         self.scheduler.tick()
         self.tpu.tick()
+
+    def is_too_new(self, name: str | None) -> bool:
+        return name in self.created and self.now() < self.created[name] + self.settings.propagation_seconds
 
     def note_call(self, call: str) -> Fault | None:
         self.calls.append(call)

@@ -1,17 +1,36 @@
 """What our dynamic providers share."""
 
+import sys
 from typing import Any
 
-from pulumi.dynamic import ResourceProvider
+from pulumi.dynamic import CheckFailure, CheckResult, ConfigureRequest, ResourceProvider
 from pulumi.output import contains_unknowns
 
-from tpustack.cloud.target import Cloud
+from tpustack.backends import backend_of
+from tpustack.errors import TpustackError
+from tpustack.model import Cloud
+from tpustack.slices.gate import Gate
 
 Props = dict[str, Any]
 
 
 class Provider(ResourceProvider):
     serialize_as_secret_always = False  # the pickle is only an import path
+
+    def configure(self, _: ConfigureRequest) -> None:
+        sys.tracebacklimit = 0  # the engine prints whatever the plugin formats
+
+    def check(self, olds: Props, news: Props) -> CheckResult:
+        """Here a refusal is one clean line, and comes before any change to what depends on the resource."""
+        try:
+            if olds:
+                self.refuse_loss(olds, news)
+        except TpustackError as error:
+            return CheckResult(news, [CheckFailure("", str(error))])
+        return CheckResult(news, [])
+
+    def refuse_loss(self, olds: Props, news: Props) -> None:
+        """Raises if the edit would cost a slice that the user has not given up."""
 
 
 def cloud_of(props: Props) -> Cloud:
@@ -22,6 +41,10 @@ def cloud_of(props: Props) -> Cloud:
 
         daemon.ensure_running(cloud.emulator)
     return cloud
+
+
+def gate_of(props: Props, stack_id: str) -> Gate:
+    return Gate(backend_of(cloud_of(props)), stack_id)
 
 
 def changed(olds: Props, news: Props, keys: list[str]) -> list[str]:

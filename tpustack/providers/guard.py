@@ -1,49 +1,77 @@
-"""Stops `pulumi destroy` while personal slices need the stack. Destroy does not run the program."""
+"""Stops `pulumi destroy` while something is protected, or personal slices need the stack.
 
-import sys
+Destroy does not run the program, so only a resource can do that.
+"""
 
 from pulumi.dynamic import CreateResult, DiffResult, UpdateResult
 from pulumi.output import contains_unknowns
 
-from tpustack.allocations import sweep
-from tpustack.allocations.ledger import Ledger
-from tpustack.cloud import slices
+from tpustack import names
 from tpustack.errors import TpustackError
 from tpustack.providers.base import Props, Provider, changed, cloud_of
+from tpustack.slices import sweep
+from tpustack.slices.records import Records
 
-_KEYS = ["project", "localFolder", "stackId", "schedulerRegion"]
+# Where tasks look for the records, and then what else personal slices stand on.
+_WHERE = ["project", "localFolder", "stackId", "schedulerRegion", "personal"]
+_NEEDED = [*_WHERE, "expiryAccount", "serviceAccount", "network"]
 
 
 class GuardProvider(Provider):
-    """It depends on everything else, so it is deleted first."""
+    """It depends on everything else, so it is deleted first. The first release stored fewer inputs."""
+
+    def refuse_loss(self, olds: Props, news: Props) -> None:
+        olds, news = {"personal": True} | olds, {"personal": True} | news
+        is_pulled_away = changed(olds, news, [key for key in _NEEDED if key in olds])
+        lost_regions = changed(
+            olds.get("subnets", {}), news.get("subnets", {}), list(olds.get("subnets", {}))
+        )
+        if olds["personal"] and (is_pulled_away or lost_regions):
+            in_use = _in_use(olds).items()
+            refuse_if_in_use(
+                [who for who, zone in in_use if is_pulled_away or names.region_of(zone) in lost_regions]
+            )
 
     def create(self, props: Props) -> CreateResult:
         return CreateResult("guard", props)
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
-        return DiffResult(changes=bool(contains_unknowns(news) or changed(olds, news, _KEYS)))
+        edited = contains_unknowns(news) or changed(olds, news, [*_NEEDED, "subnets", "protected"])
+        return DiffResult(changes=bool(edited))
 
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
-        if changed(olds, news, _KEYS):  # tasks would look for the records in another place
+        self.refuse_loss(olds, news)  # again, now that no new slice can be allocated
+        if changed({"personal": True} | olds, {"personal": True} | news, _WHERE):
             _clear(olds)
         return UpdateResult(news)
 
     def delete(self, _id: str, props: Props) -> None:
+        if protected := props.get("protected"):
+            raise TpustackError(
+                f"Nothing was deleted, because `protect` is set on {', '.join(protected)}. "
+                "Remove that key, run `pulumi up`, and run this again."
+            )
         _clear(props)
 
 
-def _clear(props: Props) -> None:
-    ledger = Ledger(cloud_of(props), props["stackId"], props["schedulerRegion"])
-    if in_use := sweep.still_in_use(ledger):
-        sys.tracebacklimit = 0  # the engine prints whatever the plugin formats
+def refuse_if_in_use(personal_slices: list[str]) -> None:
+    if personal_slices:
         raise TpustackError(
-            f"Personal slices still depend on this stack: {', '.join(in_use)}. "
+            f"Personal slices still depend on this stack: {', '.join(personal_slices)}. "
             "End each with `tpustack release --tpu-name NAME`, and run this again."
         )
-    for request in sweep.personal_requests(ledger):
-        slices.delete_slice(
-            ledger.tpus, request.spec.zone, request.spec.name, ledger.stack_id, only_dead=True
-        )
-    for record in ledger.records():
-        if not record.is_live(ledger.clock.now()):
-            ledger.retire(record, settled=True)
+
+
+def _records(props: Props) -> Records:
+    return Records(cloud_of(props), props["stackId"], props["schedulerRegion"])
+
+
+def _in_use(props: Props) -> dict[str, str]:
+    records = _records(props)
+    return sweep.personal_slices(records.gate, records)
+
+
+def _clear(props: Props) -> None:
+    if props.get("personal", True):
+        refuse_if_in_use(list(_in_use(props)))
+        sweep.clear_personal(_records(props))

@@ -5,10 +5,9 @@ from pathlib import Path
 from pulumi.dynamic import CreateResult, DiffResult, ReadResult, UpdateResult
 from pulumi.output import contains_unknowns
 
-from tpustack.cloud.calls import unless_missing
-from tpustack.cloud.compute_api import ComputeApi, as_items
-from tpustack.cloud.edits import SSH_KEYS
+from tpustack.backends.compute_api import ComputeApi, as_items
 from tpustack.localcloud import daemon
+from tpustack.names import LOGIN_KEYS
 from tpustack.providers.base import Props, Provider, changed, cloud_of
 
 
@@ -37,7 +36,7 @@ class LocalInstanceProvider(Provider):
             "networkInterfaces": [interface],
             "metadata": as_items(props["metadata"]),
         }
-        api.request("create the head", "POST", api.path(props["zone"]), json=body)
+        api.call("create the head", "POST", api.path(props["zone"]), json=body)
         return CreateResult(props["name"], props)
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
@@ -47,16 +46,14 @@ class LocalInstanceProvider(Provider):
 
     def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
         ComputeApi(cloud_of(news)).edit_metadata(
-            news["zone"], news["name"], lambda old: {SSH_KEYS: old.get(SSH_KEYS, ""), **news["metadata"]}
+            news["zone"], news["name"], lambda old: {LOGIN_KEYS: old.get(LOGIN_KEYS, ""), **news["metadata"]}
         )
         return UpdateResult(news)
 
     def read(self, id_: str, props: Props) -> ReadResult:
-        exists = ComputeApi(cloud_of(props)).get_instance(props["zone"], props["name"])
+        exists = ComputeApi(cloud_of(props)).instance(props["zone"], props["name"])
         return ReadResult(id_, props) if exists else ReadResult("", {})
 
     def delete(self, _id: str, props: Props) -> None:
         api = ComputeApi(cloud_of(props))
-        unless_missing(
-            lambda: api.request("delete the head", "DELETE", api.path(props["zone"], props["name"]))
-        )
+        api.find("delete the head", "DELETE", api.path(props["zone"], props["name"]))

@@ -1,37 +1,118 @@
-"""The stack's random id, which labels everything that it requests."""
+"""The stack's random id, which labels everything that it requests, and its list of what is declared."""
 
 import secrets
 
 from pulumi.dynamic import CreateResult, DiffResult, UpdateResult
 from pulumi.output import contains_unknowns
 
-from tpustack.cloud import edits, slices
-from tpustack.cloud.tpu_api import TpuApi
-from tpustack.inventory import cache
-from tpustack.providers.base import Props, Provider, changed, cloud_of
+from tpustack import names
+from tpustack.backends.base import Rejected, Request
+from tpustack.errors import CloudError, TpustackError
+from tpustack.providers.base import Props, Provider, changed, gate_of
+from tpustack.providers.guard import refuse_if_in_use
+from tpustack.slices import hosts, sweep
+from tpustack.slices.gate import Gate, Order, Why
 
 
 class OwnershipProvider(Provider):
-    """Slices depend on it. So it is in state before any request is made, and is deleted after them."""
+    """Slices depend on it. So it is in state before any request is made, and is deleted after them.
+
+    Pulumi asks nobody before it deletes what has left the program. So `slices` lists them here, by the name
+    that each was first declared under, and an edit that would lose one is refused before it changes anything.
+    """
+
+    def refuse_loss(self, olds: Props, news: Props) -> None:
+        before, after = olds.get("slices") or {}, news.get("slices") or {}
+        for kind in ("slices", "pools"):
+            for key, old in (olds.get(kind) or {}).items():
+                if old.get("protect") and key not in (news.get(kind) or {}):
+                    raise TpustackError(
+                        f"{old['name']} is protected, and this edit would delete it. Undo the edit. "
+                        "To delete it, first run `pulumi up` without its `protect`."
+                    )
+        for first_name, new in after.items():
+            if first_name in before and before[first_name]["name"] == new["name"]:
+                continue
+            name, meant = new["name"], _meant(first_name, new["name"], before, after)
+            if meant and not new.get("allowReplace"):
+                raise TpustackError(
+                    f"This edit would take the name or the hosts of slice {before[meant]['name']}. To keep "
+                    f"them as {name}, write `renamedFrom: {meant}` there: it is always the slice's first "
+                    f"name. For a new slice, consent with `allowReplace: true` under tpustack:slices.{name}."
+                )
 
     def create(self, props: Props) -> CreateResult:
-        return CreateResult(secrets.token_hex(8), props)
+        return CreateResult(secrets.token_hex(8), {**props, "checkedZones": _checked(props, props["zones"])})
 
-    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+    def diff(self, id_: str, olds: Props, news: Props) -> DiffResult:
+        if "slices" not in olds and any(key != at["name"] for key, at in (news.get("slices") or {}).items()):
+            # The first release kept no list, so the cloud has to say what a `renamedFrom` can mean.
+            found = [
+                each.spec.labels[names.NAME_LABEL]
+                for each in sweep.labelled(gate_of(olds, id_), names.DECLARED)
+            ]
+            self.refuse_loss({"slices": {name: {"name": name} for name in found}}, news)
         if contains_unknowns(news):
             return DiffResult(changes=True)
-        new_zones = set(news["zones"]) - set(olds["zones"])
-        return DiffResult(changes=bool(new_zones or changed(olds, news, ["project", "localFolder"])))
+        edited = changed(olds, news, ["project", "localFolder", "slices", "pools"])
+        is_first_personal = news.get("personal") and not olds.get("personal")
+        return DiffResult(
+            changes=bool(edited or is_first_personal or set(news["zones"]) - set(olds["zones"]))
+        )
 
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
         # A zone that has left the config may still hold a request that never reached state.
-        return UpdateResult({**news, "zones": sorted({*olds["zones"], *news["zones"]})})
+        checked = [
+            *olds.get("checkedZones", []),
+            *_checked(news, sorted({*news["zones"]} - {*olds["zones"]})),
+        ]
+        kept = {"zones": sorted({*olds["zones"], *news["zones"]}), "checkedZones": checked}
+        return UpdateResult({**news, **kept, "personal": bool(olds.get("personal") or news.get("personal"))})
 
     def delete(self, id_: str, props: Props) -> None:
         """Deletes what an interrupted `up` requested but never recorded."""
+        if props.get("personal", bool(props["zones"])):  # an interrupted `destroy` may have taken the guard
+            refuse_if_in_use(list(sweep.personal_slices(gate_of(props, id_))))
+        protected = [each["name"] for each in (props.get("slices") or {}).values() if each.get("protect")]
+        unanswered = []
         for zone in props["zones"]:
-            api = TpuApi(cloud_of(props))
-            for request in api.list_requests(zone):
-                if edits.is_declared_by(request, id_):
-                    slices.delete_slice(api, zone, request.spec.name, id_)
-        cache.forget_stack(id_)
+            gate = gate_of(props, id_)
+            try:
+                for spec in (each.spec for each in _declared(gate, zone, props)):
+                    gate.delete(
+                        Order(zone, spec.name, Why.NAMED, True, spec.labels[names.NAME_LABEL] in protected)
+                    )
+            except CloudError as error:
+                unanswered.append(str(error))
+        if unanswered:
+            raise TpustackError(
+                f"{' '.join(unanswered)} A slice may be left there. If you are sure that none is, "
+                "remove the resource `ownership` with `pulumi state delete`, and run this again."
+            )
+        hosts.forget_stack(id_)
+
+
+def _meant(first_name: str, name: str, before: Props, after: Props) -> str | None:
+    """The first name of the slice that this entry most likely stands for, if that is not its own."""
+    for old_first_name, old in before.items():
+        is_given_a_new_name = (after.get(old_first_name) or old)["name"] not in (old["name"], old_first_name)
+        if old_first_name != first_name and old["name"] in (name, first_name) and not is_given_a_new_name:
+            return str(old_first_name)
+    is_unknown_origin = first_name != name and first_name not in before
+    return next((each for each in before if each not in after), None) if is_unknown_origin else None
+
+
+def _checked(props: Props, zones: list[str]) -> list[str]:
+    """A zone that the project may not use is never stored, so it cannot block `destroy`."""
+    for zone in zones:
+        gate_of(props, "").backend.require_zone(zone)
+    return zones
+
+
+def _declared(gate: Gate, zone: str, props: Props) -> list[Request]:
+    if zone not in props.get("checkedZones", []):  # the first release stored zones unasked
+        try:
+            gate.backend.require_zone(zone)
+        except Rejected:
+            return [each for each in sweep.labelled(gate, names.DECLARED) if each.spec.zone == zone]
+    return sweep.labelled(gate, names.DECLARED, zone)

@@ -7,10 +7,10 @@ from pathlib import Path
 from pulumi.dynamic import CreateResult, DiffResult, UpdateResult
 from pulumi.output import contains_unknowns
 
-from tpustack.clock import Clock
+from tpustack import clock
 from tpustack.errors import CloudError
-from tpustack.gke.kubectl import Kubectl
 from tpustack.providers.base import Props, Provider, changed
+from tpustack.transport.kubectl import Kubectl
 
 TIMEOUT_SECONDS = 900
 
@@ -46,7 +46,7 @@ def _await_operator(props: Props) -> Props:
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "kubeconfig")).write_text(props["kubeconfig"])
         kubectl = Kubectl(file)
-        for _ in Clock().attempts(TIMEOUT_SECONDS, longest_pause=3):
+        for _ in clock.attempts(TIMEOUT_SECONDS, longest_pause=3):
             try:
                 crds = kubectl.get("crd", "rayclusters.ray.io", "rayjobs.ray.io")["items"]
                 kubectl.run("create", "--dry-run=server", "--filename=-", stdin=json.dumps(_PROBE))

@@ -1,14 +1,15 @@
-"""A queued resource as a Pulumi resource."""
+"""A declared slice as a Pulumi resource."""
 
-from pulumi.dynamic import CheckFailure, CheckResult, CreateResult, DiffResult, ReadResult, UpdateResult
+from pulumi.dynamic import CreateResult, DiffResult, ReadResult, UpdateResult
 from pulumi.output import contains_unknowns
 
 from tpustack import names
-from tpustack.cloud import slices
-from tpustack.cloud.model import Phase, Request, SliceSpec
-from tpustack.cloud.tpu_api import TpuApi
+from tpustack.backends import backend_of
+from tpustack.backends.base import Backend, Phase, Request, SliceSpec
 from tpustack.errors import TpustackError
-from tpustack.providers.base import Props, Provider, changed, cloud_of, edit_text
+from tpustack.providers.base import Props, Provider, changed, cloud_of, edit_text, gate_of
+from tpustack.slices import requests
+from tpustack.slices.gate import Order, Why
 
 # The inputs that the API cannot change, and the config key that a user knows each by.
 _FIXED = {
@@ -28,7 +29,8 @@ _FIXED = {
     "subnetwork": "subnetwork",
     "dataDisks": "dataDisks",
 }
-_EDITABLE = ["publicIp", "tags", "labels", "metadata", "allowReplace"]
+_EDITABLE = ["publicIp", "tags", "labels", "metadata"]
+_CONSENTS = ["allowReplace", "protect"]
 
 
 class ConsentNeeded(TpustackError):
@@ -36,14 +38,8 @@ class ConsentNeeded(TpustackError):
 
 
 class SliceProvider(Provider):
-    def check(self, olds: Props, news: Props) -> CheckResult:
-        """Refuses in one clean line what `diff` would refuse with a traceback."""
-        try:
-            if olds:
-                _replacing_keys(olds, news)
-        except TpustackError as error:
-            return CheckResult(news, [CheckFailure("", str(error))])
-        return CheckResult(news, [])
+    def refuse_loss(self, olds: Props, news: Props) -> None:
+        _replacing_keys(olds, news)
 
     def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
         # The engine calls this without `check` when something that the slice depends on is replaced.
@@ -51,7 +47,7 @@ class SliceProvider(Provider):
         was_dead = Phase(olds["state"]).is_dead
         if was_dead and not replaces and not _if_alive(olds):
             replaces = ["state"]
-        edited = changed(olds, news, [*_FIXED, *_EDITABLE]) or contains_unknowns(news)
+        edited = changed(olds, news, [*_FIXED, *_EDITABLE, *_CONSENTS]) or contains_unknowns(news)
         return DiffResult(
             changes=bool(replaces or edited or was_dead or not olds["upToDate"]),
             replaces=replaces,
@@ -59,44 +55,47 @@ class SliceProvider(Provider):
         )
 
     def create(self, props: Props) -> CreateResult:
-        api, spec = TpuApi(cloud_of(props)), SliceSpec.model_validate(props)
-        request = slices.request_slice(api, spec, allow_replace=bool(props.get("allowReplace")))
+        backend, spec = backend_of(cloud_of(props)), SliceSpec.model_validate(props)
+        request = requests.request_slice(backend, spec, allow_replace=bool(props.get("allowReplace")))
         # An adopted request may differ in what can be edited. Nothing may fail now, or it is lost to state.
         try:
-            up_to_date = slices.apply_edits(api, request, spec)
+            up_to_date = backend.edit(request, spec)
         except TpustackError:
             up_to_date = False
         outs = {**props, "state": str(request.phase), "upToDate": up_to_date}
-        return CreateResult(api.request_path(spec.zone, spec.name), outs)
+        return CreateResult(backend.resource_id(spec.zone, spec.name), outs)
 
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
-        api, request = _find(olds)
+        backend, request = _find(olds)
         if request is None or request.phase.is_dead:
+            if changed(olds, news, _CONSENTS) and not changed(olds, news, _EDITABLE):
+                return UpdateResult({**news, "state": olds["state"], "upToDate": olds["upToDate"]})
             raise TpustackError(f"Slice {_name(olds)} is lost. Replace it with `pulumi up --refresh`.")
-        up_to_date = slices.apply_edits(
-            api, request, SliceSpec.model_validate(news), SliceSpec.model_validate(olds)
-        )
+        up_to_date = backend.edit(request, SliceSpec.model_validate(news), SliceSpec.model_validate(olds))
         return UpdateResult({**news, "state": str(request.phase), "upToDate": up_to_date})
 
     def read(self, id_: str, props: Props) -> ReadResult:
-        api, request = _find(props)
+        backend, request = _find(props)
         if request is None:
             return ReadResult("", {})
         # A dead request stays in state: it holds its name and its quota until it is deleted.
-        up_to_date = slices.is_up_to_date(api, request, SliceSpec.model_validate(props))
+        up_to_date = backend.is_up_to_date(request, SliceSpec.model_validate(props))
         return ReadResult(id_, {**props, "state": str(request.phase), "upToDate": up_to_date})
 
     def delete(self, _id: str, props: Props) -> None:
-        slices.delete_slice(TpuApi(cloud_of(props)), props["zone"], props["name"], props["owner"])
+        order = Order(
+            props["zone"], props["name"], Why.NAMED, on_record=True, protected=bool(props.get("protect"))
+        )
+        gate_of(props, props["owner"]).delete(order)
 
 
 def _name(props: Props) -> str:
     return str(props["labels"][names.NAME_LABEL])
 
 
-def _find(props: Props) -> tuple[TpuApi, Request | None]:
-    api = TpuApi(cloud_of(props))
-    return api, slices.find(api, props["zone"], props["name"], props["owner"])
+def _find(props: Props) -> tuple[Backend, Request | None]:
+    backend = backend_of(cloud_of(props))
+    return backend, requests.find(backend, props["zone"], props["name"], props["owner"])
 
 
 def _if_alive(props: Props) -> Request | None:
@@ -115,11 +114,15 @@ def _replacing_keys(olds: Props, news: Props) -> list[str]:
         "queueDeadlineSeconds": live.phase is not Phase.QUEUED,
     }
     keys = [key for key in keys if not harmless.get(key)]
-    if keys and news.get("allowReplace") is not True:
-        edits = ", ".join(edit_text(_FIXED[key], olds.get(key), news.get(key)) for key in keys)
+    edits = ", ".join(edit_text(_FIXED[key], olds.get(key), news.get(key)) for key in keys)
+    victim = f"slice {_name(olds)}, which is {live.phase}"
+    loss = f"Changing {edits} would delete {victim}, with everything on its hosts."
+    if keys and (olds.get("protect") or news.get("protect")):
         raise ConsentNeeded(
-            f"Changing {edits} would delete slice {_name(olds)}, which is {live.phase}, with everything on "
-            "its hosts. Undo the edit, or consent with `allowReplace: true` under "
-            f"tpustack:slices.{_name(olds)}."
+            f"{loss} It is protected. Undo the edit, or first run `pulumi up` without `protect`."
+        )
+    if keys and news.get("allowReplace") is not True:
+        raise ConsentNeeded(
+            f"{loss} Undo the edit, or consent with `allowReplace: true` under tpustack:slices.{_name(olds)}."
         )
     return keys

@@ -27,12 +27,16 @@ class LoginEnvironment:
 
     def __init__(self) -> None:
         script = r"printf '\0tpustack\0'; env -0; printf '\0tpustack\0'"
+        theirs, ours = os.pipe()
+        os.write(ours, script.encode() + b"\n")  # for the shell of a profile that ends in `exec zsh`
+        os.close(ours)
         self._shell = subprocess.Popen(
             ["bash", "-lc", script],
-            stdin=subprocess.DEVNULL,
+            stdin=theirs,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
         )
+        os.close(theirs)
         self._variables: dict[str, str] = {}
 
     def get(self) -> dict[str, str]:

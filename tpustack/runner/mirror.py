@@ -52,6 +52,14 @@ def _is_folder(path: str) -> bool:
     return found is not None and stat.S_ISDIR(found.st_mode)
 
 
+def choose_folder(usual: str, owner: str, take_over: bool) -> str:
+    """Another clone of the same name may have the usual folder. This one then gets one beside it."""
+    beside, there = f"{usual}-{owner[:6]}", Mirror(usual).workspace
+    if there and there["id"] == owner:
+        return usual
+    return beside if _look(os.path.join(beside, _RECORD)) or (there and not take_over) else usual
+
+
 class Mirror:
     """Works in the current directory from `start` on. Nothing is written before that."""
 
@@ -94,10 +102,14 @@ class Mirror:
         for path in delete:
             self._delete(path)
         # Claimed before they exist, so that a sync which dies here leaves no file unaccounted for.
-        new = [path for path in write if not _look(path)]
-        if new:
-            self.files.update(dict.fromkeys(new, (None, None, False)))
-            self._save()
+        claims: dict[str, Entry] = {
+            path: (None, None, False)
+            for path in write
+            if self.files.get(path, _HOST_MADE)[2] or not _look(path)
+        }
+        if claims:
+            self._save({**self.files, **claims})
+            self.files.update({path: claim for path, claim in claims.items() if not _look(path)})
 
     def receive(self, message: dict[str, Any]) -> None:
         """One piece of a file. The last one has the digest, and moves the file into place."""
@@ -123,7 +135,7 @@ class Mirror:
         if self._lock is not None:
             self._discard_incoming()
             self.manifest_id = manifest_id
-            self._save()
+            self._save(self.files)
             os.close(self._lock)
             self._lock = None
 
@@ -186,9 +198,9 @@ class Mirror:
         if _look(_INCOMING):
             os.unlink(_INCOMING)
 
-    def _save(self) -> None:
+    def _save(self, files: dict[str, Entry]) -> None:
         with open(_RECORD + ".new", "wb") as file:
-            file.write(marshal.dumps((_FORMAT, self.workspace, self.manifest_id, self.files), 4))
+            file.write(marshal.dumps((_FORMAT, self.workspace, self.manifest_id, files), 4))
         os.replace(_RECORD + ".new", _RECORD)
 
 

@@ -10,6 +10,7 @@ import subprocess
 import time
 
 from . import detached, layout, processes, tpu_lock
+from .job import LoginEnvironment
 from .ray_queries import RayQueries
 from .wire import CHUNK_BYTES, Channel, Refusal
 
@@ -89,19 +90,35 @@ class Queries(RayQueries):
         lock.release()
         return cleared
 
+    def shell_script(self, folder: str, env: dict[str, str]) -> str:
+        """A private file that gives a shell what a run would have. It removes itself once it is read."""
+        import shlex
+        import tempfile
+
+        login = {
+            name: value for name, value in LoginEnvironment().get().items() if os.environ.get(name) != value
+        }
+        wanted = {name: value for name, value in {**login, **env}.items() if name.isidentifier()}
+        os.makedirs(folder, exist_ok=True)
+        descriptor, path = tempfile.mkstemp(prefix="tpustack-shell-")
+        with open(descriptor, "w", errors="surrogateescape") as file:
+            file.write(f"rm -f {shlex.quote(path)}\n")
+            file.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in wanted.items())
+            file.write(f"cd {shlex.quote(folder)}\n")
+        return path
+
     def pack(self, folder: str, patterns: list[str]) -> list[str]:
         """Streams the matches as a tar archive. Returns the patterns that matched nothing."""
         import tarfile
 
-        base = os.path.join(os.path.expanduser("~"), os.path.expanduser(folder))
         unmatched = []
         with tarfile.open(fileobj=_Sender(self._channel), mode="w|", bufsize=CHUNK_BYTES) as archive:
             for pattern in patterns:
-                matches = _matches(base, os.path.expanduser(pattern))
+                matches = _matches(folder, os.path.expanduser(pattern))
                 if not matches:
                     unmatched.append(pattern)
                 for path in matches:
-                    inside = os.path.relpath(path, base)
+                    inside = os.path.relpath(path, folder)
                     outside = inside.split("/")[0] == ".."
                     name = os.path.normpath(path).lstrip("/") if outside else inside
                     archive.add(os.path.realpath(path), arcname=name)

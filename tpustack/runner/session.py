@@ -11,7 +11,7 @@ import time
 from . import layout, lease, processes
 from .attached import AttachedJob, in_background
 from .job import LoginEnvironment
-from .mirror import Mirror
+from .mirror import Mirror, choose_folder
 from .tpu_lock import TpuLock
 from .wire import GREETING, Channel, Refusal, write_all
 
@@ -28,6 +28,7 @@ class Session:
     def __init__(self) -> None:
         self._link_timeout = 60.0
         self._lease_id = ""
+        self._moved: dict[str, str] = {}  # from the folder that the client names to the one that is used
         self._channel = Channel(self._read, lambda data: write_all(1, data))
         self._inbox: queue.Queue[Message | None] = queue.Queue(maxsize=32)
         self._lock = TpuLock()
@@ -89,7 +90,7 @@ class Session:
 
     def on_hello(self, message: Message) -> None:
         expected, _, self._lease_id = message["identity"].partition("#")
-        found = layout.read(layout.IDENTITY)
+        found, self._moved = layout.read(layout.IDENTITY), {}
         if found and expected and found != expected:
             raise Refusal(f"it belongs to {found}, not to {expected}", "identity")
         self._check_lease(wants_tpu=False)
@@ -101,13 +102,27 @@ class Session:
         if held and wants_tpu and not self._lease_id:
             raise Refusal(lease.describe(held), "busy")
 
+    def on_workspace(self, message: Message) -> None:
+        usual = _in_home(message["folder"])
+        chosen = choose_folder(usual, message["owner"], message["take_over"])
+        if chosen != usual and not os.path.exists(chosen):
+            self._channel.send("notice", text=f"{usual} mirrors another workspace, so this one uses {chosen}")
+        self._moved = {usual: chosen}
+
+    def _path(self, named: str) -> str:
+        path = _in_home(named)
+        for usual, chosen in self._moved.items():
+            if (path + "/").startswith(usual + "/"):
+                return chosen + path[len(usual) :]
+        return path
+
     def on_begin(self, message: Message) -> None:
         """Takes the lock and looks at the folder. The client goes on only if every host agrees."""
         self._attached = None
         if self._login:  # the daemons that a profile starts must not become ours
             processes.become_subreaper(False)
         self._login = LoginEnvironment() if message["command"] is not None else None
-        mirror = self._mirror = Mirror(_in_home(message["folder"])) if message["folder"] else None
+        mirror = self._mirror = Mirror(self._path(message["folder"])) if message["folder"] else None
         looking = mirror and in_background(mirror.look_for_edits)
         if message["lock"] and self._lock.acquire(message["command"]):
             self._channel.send("notice", text="cleared a stale libtpu lockfile")
@@ -142,7 +157,7 @@ class Session:
 
     def on_run(self, message: Message) -> None:
         assert self._login
-        cwd = _in_home(message["cwd"])
+        cwd = self._path(message["cwd"])
         env = {**self._login.get(), "PWD": cwd, "PYTHONUNBUFFERED": "1", **message["env"]}
         request = {**message, "cwd": cwd, "env": env}
         if message["detach"]:
@@ -169,7 +184,10 @@ class Session:
     def on_query(self, message: Message) -> None:
         from .queries import Queries
 
-        answer = getattr(Queries(self._channel), message["name"])(**message["arguments"])
+        arguments = {
+            key: self._path(at) if key == "folder" else at for key, at in message["arguments"].items()
+        }
+        answer = getattr(Queries(self._channel), message["name"])(**arguments)
         self._channel.send("answer", value=answer)
 
 

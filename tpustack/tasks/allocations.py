@@ -1,17 +1,21 @@
 """Tasks for a slice of one's own."""
 
-from typing import TYPE_CHECKING
+import signal
+import sys
+import time
+from typing import NoReturn
 
 from invoke import Context
 
-from tpustack import console, names
+from tpustack import names
 from tpustack.clock import format_duration
-from tpustack.errors import ConfigError, TpustackError
-from tpustack.inventory.known import me
-from tpustack.tasks.base import place_of, seconds, task
-
-if TYPE_CHECKING:
-    from tpustack.inventory.model import Entry
+from tpustack.errors import ConfigError, TerminalClosed, TpustackError
+from tpustack.model import Slice
+from tpustack.runner.tpu_lock import describe
+from tpustack.slices import hosts
+from tpustack.slices.selection import Selection
+from tpustack.tasks import console
+from tpustack.tasks.base import seconds, select, task
 
 _MINE = "An allocation. Needed only if you have several."
 _BOOT_TIMEOUT_SECONDS = 1800
@@ -46,73 +50,79 @@ def allocate(
     allow_cross_region: bool = False,
 ) -> int:
     """Get a slice for yourself: lease an idle one from Ray, or request a personal one."""
-    from tpustack.allocations import holding, wishes
-    from tpustack.allocations.personal import Wish, settings_of
-    from tpustack.devloop.prepare import prepare
+    from tpustack.runs.prepare import prepare
+    from tpustack.slices import allocations
 
-    lifetime, patience = wishes.checked_ttl(seconds("--ttl", ttl)), seconds("--timeout", timeout)
-    place = place_of(stack, tpu_name)
-    inventory = place.stack.refresh()
-    settings, tpu = settings_of(inventory), wishes.tpu_type(inventory, tpu_type)
-    name, zones = (
-        wishes.free_name(inventory, place.name or me()),
-        wishes.zones(inventory, settings, tpu, zone),
-    )
+    lifetime, patience = allocations.checked_ttl(seconds("--ttl", ttl)), seconds("--timeout", timeout)
+    selection = select(stack, tpu_name)
+    directory, inventory = selection.directory, selection.stack.refresh()
+    tpu = allocations.tpu_type(inventory, tpu_type)
+    name = allocations.free_name(inventory, selection.name or selection.stack.known.me.user)
+    zones = allocations.zones(inventory, tpu, zone)
     if not allow_cross_region:
-        wishes.refuse_far_zones(inventory, settings, zones)
-    wish = Wish(name, me(), tpu, zones, lifetime, patience, "spot" if spot else "on-demand")
-    entry = holding.obtain(
-        place.stack, wish, wishes.lenders(inventory, wish, any_zone=not zone) if lease else []
-    )
+        allocations.refuse_far_zones(inventory, zones)
+    lenders = allocations.lenders(inventory, tpu, zones if zone else None) if lease else []
+    capacity = "spot" if spot else "on-demand"
+    _notice_a_closed_terminal()
+    mine = allocations.allocate(directory, name, tpu, capacity, zones, lifetime, patience, lenders)
     try:
         try:
-            prepare(place, entry, _BOOT_TIMEOUT_SECONDS, with_sync=sync, with_setup=setup_env)
+            prepare(selection, mine, _BOOT_TIMEOUT_SECONDS, with_sync=sync, with_setup=setup_env)
             status = 0
-        except TpustackError as error:  # it may have taken hours to get
-            console.say(f"error: {error}\n{entry.name} stays allocated.")
-            status = error.exit_code
-        _introduce(entry, f"is yours for {format_duration(lifetime)}")
+        except (TpustackError, OSError) as error:  # it may have taken hours to get
+            console.say(f"error: {error}\n{mine.name} stays allocated.")
+            status = getattr(error, "exit_code", 1)
+        _introduce(selection, mine, f"is yours for {format_duration(lifetime)}")
         if detach:
             console.say("End it with `tpustack release`.")
             return status
-        console.say("Ctrl-C releases it.")
-        holding.hold(place.stack, entry)
+        console.say("Ctrl-C releases it. If this terminal closes, it stays until its deadline.")
+        allocations.hold(directory, mine)
     except KeyboardInterrupt:
-        console.say(holding.end(place.stack, entry, place.workspace.stop_grace))
+        console.say(allocations.release(directory, mine, selection.workspace.stop_grace))
         raise
-    console.say(f"{entry.name} was released elsewhere, or has expired.")
+    console.say(f"{mine.name} was released elsewhere, or has expired.")
     return status
 
 
-@task(tpu_name=_MINE, force="Release it even if it is someone else's.")
-def release(_: Context, stack: str | None = None, tpu_name: str | None = None, force: bool = False) -> None:
+@task(
+    tpu_name=_MINE,
+    force="Release it even if it is someone else's.",
+    yes="Do not ask, even if a run is going. Only a terminal is ever asked.",
+)
+def release(
+    _: Context, stack: str | None = None, tpu_name: str | None = None, force: bool = False, yes: bool = False
+) -> None:
     """End an allocation: delete a personal slice, give a leased one back to Ray, or forget an adopted one."""
-    from tpustack.allocations import holding
+    from tpustack.slices import allocations
+    from tpustack.slices.tenures.personal import finish_releases
 
-    place = place_of(stack, tpu_name)
-    entry = holding.choose(place.stack, place.name, others_too=force)
-    if entry:
-        console.say(holding.end(place.stack, entry, place.workspace.stop_grace))
-    elif finished := holding.finish_ending(place.stack, place.name):
+    selection = select(stack, tpu_name)
+    name = selection.name and names.valid_name(selection.name)
+    if chosen := allocations.choose(selection.directory, selection.name, others_too=force):
+        if sys.stdin and sys.stdin.isatty() and not yes:
+            _ask_if_in_use(selection, chosen)
+        console.say(allocations.release(selection.directory, chosen, selection.workspace.stop_grace))
+    elif finished := finish_releases(selection.stack, name):
         console.say(f"Nothing is left of {', '.join(finished)}.")
     else:
-        console.say(
-            f"There is no allocation {f'named {place.name}' if place.name else 'of yours'} to release."
-        )
+        console.say(f"There is no allocation {f'named {selection.name}' if name else 'of yours'} to release.")
 
 
 @task(tpu_name=_MINE, ttl="How long it should last from now. A later deadline is kept.")
 def extend(_: Context, stack: str | None = None, tpu_name: str | None = None, ttl: str = "8h") -> None:
     """Move an allocation's deadline."""
-    import time
+    from tpustack.slices import allocations
 
-    from tpustack.allocations import holding, wishes
-
-    lifetime, place = wishes.checked_ttl(seconds("--ttl", ttl)), place_of(stack, tpu_name)
-    if not (entry := holding.choose(place.stack, place.name, others_too=True)):
-        raise ConfigError("There is no such allocation. It may have expired: run `tpustack allocate`.")
-    deadline = holding.extend(place.stack, entry, lifetime).deadline
-    console.say(f"{entry.name} now lasts until {time.strftime('%F %R %Z', time.localtime(deadline))}.")
+    lifetime, selection = allocations.checked_ttl(seconds("--ttl", ttl)), select(stack, tpu_name)
+    directory, known = selection.directory, selection.stack.known
+    if not (chosen := allocations.choose(directory, selection.name, others_too=True)):
+        directory.raise_if_expired(selection.name)
+        raise ConfigError("There is no such allocation. Run `tpustack allocate`.")
+    known.add(extended := directory.tenure(chosen).extend(lifetime))
+    whose = "" if chosen.belongs_to(known.me) else f", which is {chosen.owner}'s,"
+    until = time.strftime("%F %R %Z", time.localtime(extended.deadline))
+    console.say(f"{chosen.name}{whose} now lasts until {until}.")
 
 
 @task(
@@ -125,30 +135,54 @@ def adopt(
     _: Context, node: str, stack: str | None = None, zone: str | None = None, tpu_name: str | None = None
 ) -> None:
     """Run the inner loop on a TPU that was made by hand. tpustack never deletes it."""
-    from tpustack.allocations import wishes
-    from tpustack.allocations.adopt import adopt as adopt_node
-    from tpustack.allocations.personal import settings_of
-    from tpustack.devloop.prepare import prepare
+    from tpustack.runs.prepare import prepare
+    from tpustack.slices.allocations import free_name
+    from tpustack.slices.tenures import adopted
 
-    place = place_of(stack)
-    inventory = place.stack.refresh()
-    name = wishes.free_name(inventory, tpu_name or node)
-    entry = adopt_node(place.stack, name, node, (zone or settings_of(inventory).zone).strip().lower())
-    prepare(place, entry, 120, with_sync=False, with_setup=False)
-    _introduce(entry, "is adopted")
+    selection = select(stack)
+    inventory = selection.stack.refresh()
+    name, zone = free_name(inventory, tpu_name or node), (zone or inventory.settings.zone).strip().lower()
+    found = adopted.adopt(selection.stack, name, node, zone)
+    prepare(selection, found, 120, with_sync=False, with_setup=False)
+    _introduce(selection, found, "is adopted")
 
 
-def _introduce(entry: "Entry", how: str) -> None:
-    from tpustack.hosts import ssh_config
+def _notice_a_closed_terminal() -> None:
+    """Once, since a shell passes its own hang-up on. Under nohup the signal stays ignored."""
+    numbers = [each for each in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(each) != signal.SIG_IGN]
+
+    def closed(number: int, _: object) -> NoReturn:
+        for each in numbers:
+            signal.signal(each, signal.SIG_IGN)
+        raise TerminalClosed(number)
+
+    for each in numbers:
+        signal.signal(each, closed)
+
+
+def _ask_if_in_use(selection: Selection, slice_: Slice) -> None:
+    from tpustack.slices.allocations import runs_on
 
     try:
-        ssh_config.include_in_user_config()
+        holders = runs_on(selection.directory, slice_)
+        doubt = holders and f"A run is going on {slice_.name}: {describe(holders[:1])}."
+    except (TpustackError, OSError) as error:
+        doubt = f"Cannot tell whether a run is going on {slice_.name}. {error}"
+    if doubt and not console.confirm(f"{doubt}\nRelease it all the same?"):
+        raise TpustackError("Nothing was released.")
+
+
+def _introduce(selection: Selection, slice_: Slice, how: str) -> None:
+    is_default = [each.name for each in selection.directory.mine()] == [
+        slice_.name
+    ] and not selection.workspace.tpu_name
+    ways = [f"`tpustack execute{'' if is_default else f' --tpu-name {slice_.name}'} -- hostname`"]
+    try:
+        for first in hosts.cached(selection.stack, slice_)[:1]:
+            ways.append(f"`ssh {selection.transport.name_for_other_tools(first)}`")
     except TpustackError as error:
         console.say(f"warning: {error}")
-    flag = "" if entry.name == me() and entry.kind != names.ADOPTED else f" --tpu-name {entry.name}"
-    console.say(
-        f"{entry.name} {how}. Try `tpustack execute{flag} -- hostname`, or `ssh dev-tpu-{entry.name}`."
-    )
+    console.say(f"{slice_.name} {how}. Try {', or '.join(ways)}.")
 
 
 TASKS = (allocate, release, extend, adopt)

@@ -13,9 +13,11 @@ from invoke import Argument, Context, Exit, Task
 
 from tpustack.clock import parse_duration
 from tpustack.config.workspace import find_workspace
-from tpustack.errors import BROKEN_PIPE_STATUS, INTERRUPTED_STATUS, ConfigError, TpustackError
-from tpustack.inventory.stack import Stack
-from tpustack.place import Place
+from tpustack.errors import BROKEN_PIPE_STATUS, INTERRUPTED_STATUS, ConfigError, TerminalClosed, TpustackError
+from tpustack.slices.directory import Directory
+from tpustack.slices.selection import Selection
+from tpustack.state.stack import Stack
+from tpustack.tasks import console
 from tpustack.tasks.command_line import after_dashes
 
 _SHORT_FLAGS = {"stack": "s", "env": "e"}
@@ -81,6 +83,8 @@ def task(
                 raise Exit(f"error: {error}", 1) from None
             except KeyboardInterrupt:
                 raise Exit(code=INTERRUPTED_STATUS) from None
+            except TerminalClosed as closed:
+                raise Exit(code=128 + closed.args[0]) from None
             if status:
                 raise Exit(code=status)
 
@@ -97,12 +101,10 @@ def task(
     return decorate
 
 
-def place_of(stack: str | None, tpu_name: str | None = None, worker: str | None = None) -> Place:
+def select(stack: str | None, tpu_name: str | None = None, worker: str | None = None) -> Selection:
     workspace = find_workspace()
-    chosen = Stack(workspace.project_dir, stack or workspace.stack)
-    if tpu_name and chosen.known.last_gone and tpu_name in chosen.inventory.slices:
-        chosen.known.move_on()
-    return Place(workspace, chosen, tpu_name, worker)
+    directory = Directory(Stack(workspace.project_dir, stack or workspace.stack, console.say))
+    return Selection(workspace, directory, console.write, tpu_name, worker)
 
 
 def command_text(cmd: str | None) -> str:
@@ -117,3 +119,9 @@ def seconds(flag: str, value: str) -> int:
         return parse_duration(value)
     except ValueError as error:
         raise ConfigError(f"{flag}: {error}") from None
+
+
+def number(flag: str, value: str, least: int, most: int) -> int:
+    if not (value.isdecimal() and len(value) <= len(str(most)) and least <= int(value) <= most):
+        raise ConfigError(f"{flag} takes a number from {least} to {most}, not {value[:20]}.")
+    return int(value)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from invoke import Context
 
-from tpustack import console
-from tpustack.errors import ConfigError, suggestion
-from tpustack.tasks.base import command_text, place_of, task
+from tpustack.errors import ConfigError, TpustackError, suggestion
+from tpustack.tasks import console
+from tpustack.tasks.base import command_text, number, select, task
 from tpustack.tasks.command_line import after_dashes
 
 _EVERY_HOST = "A host's number. Defaults to `all`."
@@ -29,10 +29,10 @@ def sync(
     json: bool = False,
 ) -> None:
     """Send the workspace, as git sees it, to the hosts."""
-    from tpustack.devloop import cycle
-    from tpustack.devloop.plan import Plan
+    from tpustack.runs import cycle
+    from tpustack.runs.plan import Plan
 
-    plans = cycle.sync(place_of(stack, tpu_name, worker), dry=dry, force=force)
+    plans = cycle.sync(select(stack, tpu_name, worker), dry=dry, force=force)
     if json:
         console.print_json(
             [{"worker": host.worker, "send": p.write, "delete": p.delete} for host, p in plans.items()]
@@ -62,15 +62,15 @@ def execute(
     detach: bool = False,
 ) -> int:
     """Sync every host, take the TPU, and run a command on worker 0 or on --worker."""
-    from tpustack.devloop import cycle
-    from tpustack.devloop.environment import user_variables
-    from tpustack.devloop.run import Command
+    from tpustack.runs import cycle
+    from tpustack.runs.environment import variables_for
+    from tpustack.runs.run import Command
 
-    text, place = command_text(cmd), place_of(stack, tpu_name, worker)
+    text, selection = command_text(cmd), select(stack, tpu_name, worker)
     name = f"{time.time_ns()}" if detach else None
-    variables = user_variables(place.workspace, env or ())
-    command = Command(text, place.workspace.remote_cwd, variables, reads_input=True, detach_as=name)
-    status = cycle.execute(place, command, with_sync=sync)
+    variables = variables_for(selection, env or ())
+    command = Command(text, selection.workspace.remote_cwd, variables, reads_input=True, detach_as=name)
+    status = cycle.execute(selection, command, with_sync=sync)
     if detach and not status:
         console.say("Started. Follow it with `tpustack logs --follow`, and end it with `tpustack stop`.")
     return status
@@ -86,13 +86,14 @@ def watch(
     env: list[str] | None = None,
 ) -> None:
     """Like execute, and again after every save, until Ctrl-C."""
-    from tpustack.devloop.environment import user_variables
-    from tpustack.devloop.run import Command
-    from tpustack.devloop.watch import Watcher
+    from tpustack.runs.environment import variables_for
+    from tpustack.runs.run import Command
+    from tpustack.runs.watch import Watcher
 
-    text, place = command_text(cmd), place_of(stack, tpu_name, worker)
+    text, selection = command_text(cmd), select(stack, tpu_name, worker)
     Watcher(
-        place, Command(text, place.workspace.remote_cwd, user_variables(place.workspace, env or ()))
+        selection,
+        Command(text, selection.workspace.remote_cwd, variables_for(selection, env or ())),
     ).watch()
 
 
@@ -100,15 +101,25 @@ def watch(
     worker="A host's number. Defaults to 0.", shell="Open the shell. Without it, only set up the SSH aliases."
 )
 def connect(
-    _: Context, stack: str | None = None, tpu_name: str | None = None, worker: str = "0", shell: bool = True
+    _: Context,
+    stack: str | None = None,
+    tpu_name: str | None = None,
+    worker: str = "0",
+    shell: bool = True,
+    env: list[str] | None = None,
 ) -> None:
     """Open a shell in the remote folder, and make `ssh dev-tpu-NAME` work."""
-    from tpustack.devloop.connect import shell_command
-    from tpustack.hosts import ssh_config
+    from tpustack.runs.connect import shell_command
+    from tpustack.runs.environment import variables_for
 
-    command, alias = shell_command(place_of(stack, tpu_name, worker))
-    ssh_config.include_in_user_config()
-    console.say(f"For ssh, scp and editors, this host is {alias}.")
+    selection = select(stack, tpu_name, worker)
+    command, host = shell_command(selection, variables_for(selection, env or ()) if shell else None)
+    try:
+        console.say(
+            f"For ssh, scp and editors, this host is {selection.transport.name_for_other_tools(host)}."
+        )
+    except TpustackError as error:
+        console.say(f"warning: {error}")
     if shell:
         os.execvp(command[0], command)
 
@@ -123,9 +134,9 @@ def setup_env(
     sync: bool = True,
 ) -> int:
     """Install the workspace's environment: `setup` in tpustack.yaml, or `uv sync`."""
-    from tpustack.devloop.prepare import set_up_environment
+    from tpustack.runs.prepare import set_up_environment
 
-    return set_up_environment(place_of(stack, tpu_name, worker), env or (), with_sync=sync)
+    return set_up_environment(select(stack, tpu_name, worker), env or (), with_sync=sync)
 
 
 @task(
@@ -143,12 +154,12 @@ def pull(
     to: str | None = None,
 ) -> None:
     """Fetch files from a host, or into a folder per host with --worker all."""
-    from tpustack.devloop import pull
+    from tpustack.runs import pull
 
     patterns = ([path] if path else []) + after_dashes()
     if not (patterns and all(patterns)):
         raise ConfigError("Name a path or a glob to pull. An empty one is not taken.")
-    pull.pull(place_of(stack, tpu_name, worker), patterns, Path(to).expanduser() if to else None)
+    pull.pull(select(stack, tpu_name, worker), patterns, Path(os.path.expanduser(to)) if to else None)
 
 
 @task(
@@ -168,25 +179,24 @@ def logs(
     follow: bool = False,
 ) -> None:
     """Show the log of a detached run or a RayJob, of the startup script, or of Ray."""
-    from tpustack.devloop.logs import SOURCES, show_logs
+    from tpustack.runs.logs import SOURCES, show_logs
 
     if source and source not in SOURCES:
         raise ConfigError(f"--source: there is no {source} log. {suggestion(source, SOURCES)}")
-    if not (lines.isdecimal() and int(lines)):
-        raise ConfigError(f"--lines takes a number above 0, not {lines}.")
-    place = place_of(stack, tpu_name, worker)
-    inventory = place.stack.inventory
-    only_gke = not (place.name or inventory.entries or place.stack.known.read())
+    last = number("--lines", lines, 1, 1_000_000)
+    selection = select(stack, tpu_name, worker)
+    inventory = selection.stack.inventory
+    only_gke = not (selection.name or inventory.groups or selection.stack.known.read())
     if (
         inventory.workloads
-        and (place.name in inventory.workloads or only_gke)
-        and (workload := place.ray_cluster())
+        and (selection.name in inventory.workloads or only_gke)
+        and (workload := selection.ray_cluster())
     ):
-        from tpustack.gke import logs as gke_logs
+        from tpustack.runs import pod_logs
 
-        gke_logs.show_logs(place, workload, source, int(lines), follow=follow)
+        pod_logs.show_logs(selection, workload, source, last, follow=follow)
     else:
-        show_logs(place, source, int(lines), follow=follow)
+        show_logs(selection, source, last, follow=follow)
 
 
 @task(worker=_EVERY_HOST)
@@ -194,9 +204,9 @@ def stop(
     _: Context, stack: str | None = None, tpu_name: str | None = None, worker: str | None = None
 ) -> None:
     """End your own run, and everything that it started."""
-    from tpustack.devloop import holders
+    from tpustack.runs import holders
 
-    holders.stop(place_of(stack, tpu_name, worker))
+    holders.stop(select(stack, tpu_name, worker))
 
 
 @task(worker=_EVERY_HOST, force="End whatever holds the TPU, whoever owns it.")
@@ -208,9 +218,9 @@ def unlock(
     force: bool = False,
 ) -> None:
     """Say what holds the TPU, and clear a stale libtpu lockfile."""
-    from tpustack.devloop import holders
+    from tpustack.runs import holders
 
-    holders.unlock(place_of(stack, tpu_name, worker), force=force)
+    holders.unlock(select(stack, tpu_name, worker), force=force)
 
 
 TASKS = (sync, execute, watch, connect, setup_env, pull, logs, stop, unlock)

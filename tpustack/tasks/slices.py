@@ -2,9 +2,11 @@
 
 from invoke import Context
 
-from tpustack import console
-from tpustack.errors import TpustackError
-from tpustack.tasks.base import place_of, seconds, task
+from tpustack.errors import ConfigError, TpustackError
+from tpustack.model import Head
+from tpustack.tasks import console
+from tpustack.tasks.base import seconds, select, task
+from tpustack.text import format_table
 
 _WHOLE_STACK = "A slice, `head`, a RayCluster or a RayJob. Defaults to the whole stack."
 
@@ -12,15 +14,16 @@ _WHOLE_STACK = "A slice, `head`, a RayCluster or a RayJob. Defaults to the whole
 @task(tpu_name=_WHOLE_STACK)
 def status(_: Context, stack: str | None = None, tpu_name: str | None = None, json: bool = False) -> int:
     """Show each slice: its owner, state, ready hosts, who holds its TPU, its time left and its price."""
-    from tpustack.reports import survey
-    from tpustack.reports.status import format_rows
+    from tpustack.slices import survey
+    from tpustack.slices.status import format_rows
 
-    found = survey.look(place_of(stack, tpu_name))
+    selection = select(stack, tpu_name)
+    found, known = survey.look(selection), selection.stack.known
     if json:
         console.print_json(found.rows)
     else:
-        print(format_rows(found.rows), flush=True)
-        for note in (note for row in found.rows for note in row.notes):
+        print(format_rows(found.rows, known.me, known.now()), flush=True)
+        for note in (note for row in found.rows for note in row.notes(known.now())):
             console.say(note)
     return int(not found.is_complete)
 
@@ -30,10 +33,10 @@ def wait(
     _: Context, stack: str | None = None, tpu_name: str | None = None, timeout: str = "1h", json: bool = False
 ) -> None:
     """Wait until every host is granted, has run its startup script and has joined Ray."""
-    from tpustack.reports import survey
+    from tpustack.slices import survey
 
     patience = seconds("--timeout", timeout)
-    found = survey.wait(place_of(stack, tpu_name), patience)
+    found = survey.wait(select(stack, tpu_name), patience)
     if json:
         console.print_json(found.rows)
     found.require_ready()
@@ -54,18 +57,19 @@ def heal(
     timeout: str = "1h",
 ) -> None:
     """Replace a preempted slice, and restore its keys, code, environment and place in Ray."""
-    from tpustack.allocations.heal import heal as replace_slice
-    from tpustack.devloop.prepare import prepare
+    from tpustack.runs.prepare import prepare
 
-    patience, place = seconds("--timeout", timeout), place_of(stack, tpu_name)
-    place.stack.refresh()
-    place.stack.refresh_allocations()
-    entry = place.stack.entry(place.name)
-    if not replace_slice(place.stack, entry, patience):
-        console.say(f"{entry.name} is not lost, so nothing was changed.")
+    patience, selection = seconds("--timeout", timeout), select(stack, tpu_name)
+    selection.stack.refresh()
+    selection.directory.refresh()
+    if isinstance(lost := selection.group(), Head):
+        raise ConfigError("The head is never preempted. If it is gone, `pulumi up --refresh` replaces it.")
+    if not selection.directory.tenure(lost).heal(patience):
+        console.say(f"{lost.name} is not lost, so nothing was changed.")
         return
-    prepare(place, place.stack.entry(entry.name), patience, with_sync=sync, with_setup=setup_env)
-    console.say(f"{entry.name} is healed.")
+    healed = selection.directory.resolve(lost.name)
+    prepare(selection, healed, patience, with_sync=sync, with_setup=setup_env)
+    console.say(f"{lost.name} is healed.")
 
 
 @task(yes="Delete without asking.", dry="Only list them.")
@@ -73,21 +77,22 @@ def sweep(
     _: Context, stack: str | None = None, yes: bool = False, dry: bool = False, json: bool = False
 ) -> None:
     """List this stack's dead or untracked requests and spent expiry jobs, and delete them if you agree."""
-    from tpustack.allocations.sweep import Sweeper
+    from tpustack.slices import sweep
 
-    sweeper = Sweeper.of(place_of(stack).stack)
-    leftovers = list(sweeper.find())
+    chosen = select(stack).stack
+    chosen.refresh()
+    leftovers = list(sweep.find(chosen))
     if json:
         console.print_json(leftovers)
     elif leftovers:
         rows = [(each.kind, each.name, each.zone, each.why) for each in leftovers]
-        print(console.format_table(["KIND", "NAME", "ZONE", "WHY"], rows), flush=True)
+        print(format_table(["KIND", "NAME", "ZONE", "WHY"], rows), flush=True)
     if not leftovers:
         console.say("There is nothing to sweep.")
     elif not dry:
         if not (yes or console.confirm("Delete these?")):
             raise TpustackError("Nothing was deleted. Answer yes on a terminal, or add --yes.")
-        console.say(f"Deleted {len(sweeper.delete(leftovers, console.Progress()))} of {len(leftovers)}.")
+        console.say(f"Deleted {len(sweep.delete(chosen, leftovers))} of {len(leftovers)}.")
 
 
 @task(
@@ -107,9 +112,9 @@ def simulate(
     fail: bool = False,
 ) -> None:
     """Make something go wrong in the local cloud, or put it right."""
-    from tpustack.localcloud import events
+    from tpustack.tasks import simulation
 
-    console.say(events.cause(event, place_of(stack, tpu_name, worker), zone=zone, fail=fail))
+    console.say(simulation.cause(event, select(stack, tpu_name, worker), zone=zone, fail=fail))
 
 
 TASKS = (status, wait, heal, sweep, simulate)

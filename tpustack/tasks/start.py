@@ -1,13 +1,15 @@
 """Tasks for getting started."""
 
+import os
 from pathlib import Path
 
 from invoke import Context
 
-from tpustack import console
 from tpustack.config.workspace import find_workspace
 from tpustack.errors import ConfigError
+from tpustack.tasks import console
 from tpustack.tasks.base import task
+from tpustack.text import format_table
 
 _ANY_STACK = "The Pulumi stack. It need not be up."
 
@@ -16,7 +18,7 @@ _ANY_STACK = "The Pulumi stack. It need not be up."
     positional="directory",
     unless="--workspace",
     directory="Where to write the Pulumi project.",
-    workspace="Connect the current git repository to a Pulumi project instead.",
+    workspace="Connect the current repository or folder to a Pulumi project instead.",
     infra="With --workspace: the Pulumi project's folder.",
     stack="With --workspace: the default stack.",
 )
@@ -28,12 +30,14 @@ def init(
     stack: str | None = None,
 ) -> None:
     """Write a Pulumi project into DIRECTORY, or with --workspace a tpustack.yaml and a tasks.py."""
-    from tpustack import scaffold
+    from tpustack.tasks import scaffold
 
     if workspace and directory:
         raise ConfigError("--workspace writes into the current repository, so it takes no directory.")
     if workspace:
-        written = scaffold.init_workspace(Path.cwd(), Path(infra).expanduser() if infra else None, stack)
+        written = scaffold.init_workspace(
+            Path.cwd(), Path(os.path.expanduser(infra)) if infra else None, stack
+        )
         advice = [] if infra else ["Set `infra` in tpustack.yaml to your Pulumi project's folder."]
         if not any(path.name == "tasks.py" for path in written):
             advice.append("tasks.py was kept. For `invoke`, it needs: from tpustack.tasks import namespace")
@@ -42,7 +46,7 @@ def init(
     elif infra or stack:
         raise ConfigError("--infra and --stack go with --workspace.")
     else:
-        written = scaffold.init_project(Path(str(directory)).expanduser())
+        written = scaffold.init_project(Path(os.path.expanduser(str(directory))))
         advice = [f"Next, in {directory}: git init && pulumi stack init local && pulumi up -s local"]
     console.say("\n".join([*(f"Wrote {path}" for path in written), *advice]))
 
@@ -50,16 +54,16 @@ def init(
 @task()
 def demo(_: Context) -> None:
     """Run up, execute and destroy on the local stack, in a scratch folder."""
-    from tpustack.demo import run_demo
+    from tpustack.tasks.demo import run_demo
 
     run_demo()
 
 
 @task(stack=_ANY_STACK)
 def doctor(_: Context, stack: str | None = None, json: bool = False) -> int:
-    """Check tools, credentials, APIs, zones and buckets, and give the fix for each fault."""
+    """Check tools, credentials, APIs, zones, quota and buckets, and give the fix for each fault."""
     from tpustack.config.loading import read_stack_config
-    from tpustack.reports import doctor
+    from tpustack.tasks import doctor
 
     findings = []
     for finding in doctor.examine(read_stack_config(*_stack_before_up(stack))):
@@ -75,8 +79,8 @@ def doctor(_: Context, stack: str | None = None, json: bool = False) -> int:
 def cost(_: Context, stack: str | None = None, free_tpus: bool = False, json: bool = False) -> None:
     """Give a stack's hourly list price. It needs no `up` and no login."""
     from tpustack import prices
+    from tpustack.config.cost import LEFT_OUT, estimate, total
     from tpustack.config.loading import read_stack_config
-    from tpustack.reports.cost import LEFT_OUT, estimate, total
 
     config = read_stack_config(*_stack_before_up(stack), default_project="any-project")
     lines = estimate(config, free_tpus=free_tpus)
@@ -96,9 +100,7 @@ def cost(_: Context, stack: str | None = None, free_tpus: bool = False, json: bo
     rows.append(
         ("Total", prices.format_price(idle), f"{prices.format_price(busy)} with all in use" * (busy > idle))
     )
-    print(
-        console.format_table(["ITEM", "PER HOUR", "NOTE"], [(*row[:2], row[2].strip("; ")) for row in rows])
-    )
+    print(format_table(["ITEM", "PER HOUR", "NOTE"], [(*row[:2], row[2].strip("; ")) for row in rows]))
     print(f"\nList prices as of {prices.DATE}. Left out: {LEFT_OUT}.")
     if config.cloud == "local":
         print("This stack is local, so it costs nothing. That is its price on Google Cloud.")

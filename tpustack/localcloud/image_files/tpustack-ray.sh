@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # Many Ray nodes share this machine, so each is small and has its own folder and ports.
 # shellcheck source=/dev/null
-source "$TPUSTACK_ROOT/etc/profile.d/local-cloud.sh"
+for script in "$TPUSTACK_ROOT"/etc/profile.d/local-*.sh; do source "$script"; done
 export RAY_enable_worker_prestart=0 RAY_TMPDIR=$TPUSTACK_ROOT
 options=(
     --temp-dir "$TPUSTACK_ROOT/ray" --object-store-memory 100000000 --num-cpus 4

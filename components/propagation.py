@@ -1,0 +1,10 @@
+"""What has to wait for a new API or account depends on this."""
+
+import pulumi
+
+from tpustack.providers.propagation import PropagationProvider
+
+
+class Propagation(pulumi.dynamic.Resource, module="tpustack", name="Propagation"):
+    def __init__(self, name: str, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
+        super().__init__(PropagationProvider(), name, props, opts)

@@ -1,0 +1,76 @@
+"""What a first run meets on Google's side."""
+
+import pytest
+
+from tests.support.fake_cloud import ZONE, spec
+from tpustack.backends import quota
+from tpustack.backends.base import Rejected
+from tpustack.backends.tpu_api import TpuApi
+from tpustack.catalog import accelerator
+from tpustack.errors import CloudError, NotReady
+from tpustack.model import Slice
+
+
+@pytest.mark.parametrize("may_name_one", [True, False])
+def test_credentials_with_another_quota_project_work(cloud, monkeypatch, may_name_one):
+    monkeypatch.setenv("GOOGLE_CLOUD_QUOTA_PROJECT", "another-project")
+    cloud.settings.may_use_quota_project = may_name_one
+    assert TpuApi(cloud.cloud).requests(ZONE) == []
+    assert len(cloud.calls("GET")) == 2 - may_name_one
+
+
+def test_a_new_api_and_a_new_account_are_waited_out(cloud):
+    cloud.settings.propagation_seconds = 120
+    cloud.world.created |= {"tpu.googleapis.com": cloud.time, "hosts@x": cloud.time + 120}
+    assert cloud.api.create(spec(service_account="hosts@x")).phase.is_pending
+
+
+def test_an_api_that_is_off_fails_at_once_with_both_fixes(cloud):
+    cloud.settings.disabled_services = ["tpu.googleapis.com"]
+    with pytest.raises(CloudError, match=r"services enable tpu.*set-quota-project test-project"):
+        cloud.api.requests(ZONE)
+    assert len(cloud.calls("GET /tpu")) == 1
+
+
+def test_a_closed_queue_is_explained_and_never_retried(cloud):
+    cloud.settings.closed_queues = ["v6e-16"]
+    with pytest.raises(Rejected, match="no access to that type in this zone") as rejection:
+        cloud.api.create(spec())
+    assert not rejection.value.failure.may_pass
+    assert cloud.api.last_denial(ZONE, "v6e-16")
+    assert not cloud.api.last_denial(ZONE, "v6e-1")
+
+
+@pytest.mark.parametrize("status", ["FAILED_PRECONDITION", "PERMISSION_DENIED", "NOT_FOUND", "INTERNAL"])
+def test_any_error_for_guest_attributes_means_not_yet_for_a_while(cloud, status):
+    def routes():
+        return cloud.api.routes(Slice("dev", "s-dev", ZONE, "v6e-16"), "key")
+
+    cloud.post(spec())
+    cloud.settle()
+    cloud.settings.guest_attribute_error = status
+    with pytest.raises(NotReady):
+        routes()
+    cloud.settle(601)
+    with pytest.raises(CloudError, match="disableGuestAttributesAccess"):
+        routes()
+    cloud.settings.guest_attribute_error = None
+    assert len(routes()) == 4
+
+
+@pytest.mark.parametrize(
+    ("of", "tpu", "spot", "limit"),
+    [
+        (quota.of_a_slice, "v6e-16", False, 512),
+        (quota.of_a_slice, "v5p-8", True, 768),
+        (quota.of_a_slice, "v4-8", False, 0),
+        (quota.of_a_slice, "v5e-8", False, 4),
+        (quota.of_a_slice, "v5e-16", False, 512),
+        (quota.of_a_slice, "v2-8", False, None),
+        (quota.of_gke, "v6e-16", False, 32),
+        (quota.of_gke, "v6e-16", True, 1536),
+    ],
+)
+def test_which_quota_a_slice_draws_on(cloud, of, tpu, spot, limit):
+    cloud.settings.serving_quota, cloud.settings.gke_quota = 4, (32, 1536)
+    assert of(accelerator(tpu), ZONE, spot=spot).limit(cloud.cloud) == limit

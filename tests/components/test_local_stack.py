@@ -1,0 +1,163 @@
+"""A slice's life on the real engine, in one story. tests/judges runs the main job on four hosts."""
+
+import json
+import signal
+
+import psutil
+import pytest
+
+from tests.support.engine import Project
+from tests.support.site import addresses, host_root, read_until
+from tests.support.tools import processes_mentioning
+from tpustack.backends.tpu_api import TpuApi
+from tpustack.localcloud import daemon
+from tpustack.localcloud.control import Simulator
+from tpustack.model import Cloud
+
+DEV = {"type": "v6e-4", "capacity": "spot"}
+ZONE = "us-east5-a"
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    with Project(tmp_path_factory.mktemp("engine"), "local") as project:
+        project.configure({"tpustack:slices": {"dev": DEV}})
+        project.up()
+        yield project
+
+
+@pytest.fixture(scope="module")
+def cloud(project):
+    return Cloud("local-project", project.inventory()["localFolder"])
+
+
+@pytest.fixture(scope="module")
+def repo(project):
+    with project.workspace() as repo:
+        yield repo
+
+
+def hosts(cloud):
+    return addresses(TpuApi(cloud), "local-dev")
+
+
+def test_execute_and_status_work_from_a_separate_repository(repo):
+    assert repo.execute("ls examples/all_reduce.py").stdout == "examples/all_reduce.py\n"
+    repo.run("wait", "--timeout", "3m")
+    assert "dev stack v6e-4 us-east5-a active 1/1 - - <$10.80" in " ".join(repo.run("status").stdout.split())
+
+
+def test_a_second_preview_has_no_changes_even_after_a_refresh(project):
+    project.pulumi("preview", "--refresh", "--expect-no-changes")
+
+
+def test_a_config_error_is_one_line_and_changes_nothing(project):
+    project.configure({"tpustack:slices": {"dev": {"tpye": "v6e-16"}}})
+    output = project.up(succeeds=False)
+    assert "stacks/Pulumi.local.yaml: tpustack:slices.dev.tpye: Unknown key. Did you mean type?" in output
+    assert "Traceback" not in output
+
+
+def test_a_replacing_edit_is_refused_even_without_a_preview(project, cloud):
+    project.configure({"tpustack:slices": {"dev": {**DEV, "type": "v6e-8"}}})
+    output = project.up(succeeds=False)
+    assert "type (v6e-4 -> v6e-8) would delete slice dev, which is active" in output
+    assert "Traceback" not in output
+    assert not any(call.startswith("DELETE /tpu") for call in Simulator(cloud).calls())
+
+
+def test_growing_editing_and_replacing_the_head_leave_the_slice_untouched(project, cloud, repo):
+    before, endpoint = hosts(cloud), daemon.Endpoint.read(cloud.emulator)
+    old_head = host_root(cloud.emulator, endpoint.head_address)
+    edited = {**DEV, "labels": {"team": "x"}, "startupScript": "echo edited"}
+    project.configure(
+        {
+            "tpustack:slices": {"dev": edited, "extra": {"type": "v5e-1", "ray": False}},
+            "tpustack:ray": {"head": {"machineType": "n2-standard-16"}},
+        }
+    )
+    project.up()
+    node = TpuApi(cloud).node(ZONE, "local-dev")
+    assert (hosts(cloud), node["labels"]["team"]) == (before, "x")
+    assert "echo edited" in node["metadata"]["startup-script"]
+    assert "ssh-ed25519" in node["metadata"]["ssh-keys"]
+    assert host_root(cloud.emulator, endpoint.head_address) != old_head
+    assert "several slices: dev, extra" in repo.execute("true", status=2).stderr
+    assert repo.execute("echo hi", "--tpu-name", "extra").stdout == "hi\n"
+
+
+def test_a_preempted_slice_is_reported_and_then_replaced(project, cloud, repo):
+    before = hosts(cloud)
+    running = repo.start("execute", "--tpu-name", "dev", "--cmd", "echo started; sleep 300")
+    read_until(running.stdout, "started")
+    repo.run("simulate", "preemption", "--tpu-name", "dev")
+    assert running.wait(60) == 76
+    assert "Slice dev is lost: preempted" in running.stderr.read()
+    project.configure({"tpustack:slices": {"dev": DEV}, "tpustack:ray": None})
+    project.up("--refresh")
+    assert not set(hosts(cloud)) & set(before)
+    assert repo.execute("ls examples/all_reduce.py").stdout == "examples/all_reduce.py\n"
+
+
+def test_a_renamed_slice_keeps_its_hosts_and_a_protected_one_stays(project, cloud, repo):
+    before, renamed = hosts(cloud), {**DEV, "renamedFrom": "dev", "protect": True}
+    project.configure({"tpustack:slices": {"big": renamed}})
+    project.up()
+    assert repo.execute("ls examples/all_reduce.py", "--no-sync", "--tpu-name", "big").stdout
+    project.configure({"tpustack:slices": {"big": DEV}})
+    assert "big is protected" in project.up(succeeds=False)
+    assert "`protect` is set on big" in project.pulumi("destroy", "--yes", "--skip-preview", succeeds=False)
+    assert (hosts(cloud), list(project.inventory()["slices"])) == (before, ["big"])
+
+
+def test_a_slice_that_is_still_queued_stays_tracked(project, cloud, repo):
+    repo.run("simulate", "stockout")
+    project.configure(
+        {"tpustack:slices": {"dev": DEV, "late": {"type": "v6e-1"}}, "tpustack:waitForCapacity": "1s"}
+    )
+    assert "Slice late is still queued after 1s" in project.up()
+    assert json.loads(repo.run("status", "--tpu-name", "late", "--json").stdout)[0]["state"] == "queued"
+    assert "late is queued" in repo.execute("true", "--tpu-name", "late", status=1).stderr
+    repo.run("simulate", "capacity")
+    repo.run("wait", "--tpu-name", "late", "--timeout", "1m")
+
+
+def kill_up_once_it_has_requested(project, cloud, name):
+    Simulator(cloud).plan_faults({"pattern": "POST .*queuedResources", "after": True, "delay": 60})
+    up = project.start("up", "--yes", "--skip-preview")
+    while not TpuApi(cloud).get(ZONE, name):
+        assert up.poll() is None, up.stdout.read()
+    for process in [psutil.Process(up.pid), *psutil.Process(up.pid).children(recursive=True)]:
+        process.send_signal(signal.SIGKILL)
+    up.wait()
+    project.pulumi("cancel", "--yes")
+
+
+def test_a_create_that_was_killed_is_adopted(project, cloud):
+    project.configure({"tpustack:slices": {"dev": DEV, "killed": {"type": "v6e-1"}}})
+    kill_up_once_it_has_requested(project, cloud, "local-killed")
+    assert not any(each.get("id", "").endswith("local-killed") for each in project.resources())
+    calls = len(Simulator(cloud).calls())
+    project.up()
+    assert any(each.get("id", "").endswith("local-killed") for each in project.resources())
+    later = Simulator(cloud).calls()[calls:]
+    assert not [call for call in later if call.endswith("/queuedResources") and call.startswith("POST")]
+    assert not [call for call in later if call.startswith("DELETE") and "killed" in call]
+
+
+def test_destroy_twice_leaves_no_request_process_or_port(project, cloud, repo):
+    project.configure({"tpustack:slices": {"dev": DEV, "orphan": {"type": "v6e-1"}}})
+    kill_up_once_it_has_requested(project, cloud, "local-orphan")
+    stack_id = next(each["urn"] for each in project.resources() if each["type"].endswith("StackId"))
+    project.pulumi("destroy", "--yes", "--skip-preview", "--target", stack_id, "--target-dependents")
+    assert TpuApi(cloud).requests() == []
+
+    endpoint, hosts = daemon.Endpoint.read(cloud.emulator), daemon.hosts_folder(cloud.emulator)
+    project.destroy()
+    project.destroy()
+    assert processes_mentioning(hosts) == processes_mentioning(project.state) == []
+    listening = {each.laddr.port for each in psutil.net_connections() if each.status == "LISTEN"}
+    assert not listening & {endpoint.api_port, endpoint.ssh_port, endpoint.gcs_port, endpoint.dashboard_port}
+    assert not hosts.exists()
+    assert "dev-tpu" not in (project.state / "tpustack/ssh_config").read_text()
+    assert "No stack of" in repo.execute("true", status=2).stderr

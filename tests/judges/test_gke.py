@@ -1,0 +1,247 @@
+"""The shipped GKE stacks on the real engine, plugin, API server and operator. One story, in order."""
+
+import base64
+import json
+import os
+import signal
+import threading
+
+import pytest
+import requests
+import yaml
+
+from tests.support.google_project import STAND_INS, GoogleProject
+from tests.support.kubernetes import TOOLS, Kubernetes
+from tests.support.site import Site
+from tests.support.tools import eventually
+from tests.support.workloads import GKE_TYPES, cluster_manifest, env_of, job_manifest
+from tpustack.backends.google import RestApi
+from tpustack.localcloud import daemon
+
+HF_TOKEN = "hf_not_a_real_token"
+READY = {"type": "Ready", "status": "True"}
+
+
+@pytest.fixture(scope="module")
+def kubernetes(tmp_path_factory):
+    with Kubernetes(tmp_path_factory.mktemp("kubernetes")) as running:
+        yield running
+
+
+def new_project(folder, stack, kubernetes):
+    return GoogleProject(
+        folder, stack, {**kubernetes.env, "PATH": f"{STAND_INS}:{TOOLS}:{os.environ['PATH']}"}
+    )
+
+
+def edit_gke(project, change):
+    section = yaml.safe_load(project.stack_file.read_text())["config"]["tpustack:gke"]
+    change(section)
+    project.configure({"tpustack:gke": section})
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, kubernetes):
+    with new_project(tmp_path_factory.mktemp("gke"), "gke-v6e", kubernetes) as project:
+        project.pulumi("config", "set", "--secret", "tpustack:huggingFaceToken", HF_TOKEN)
+        late = threading.Timer(60, kubernetes.install_crds, ["1.5.1"])
+        up = project.start("up", "--yes")
+        printed = ""
+        while "RayOperator gke creating" not in printed:
+            printed += up.stdout.readline() or pytest.fail(printed)
+        late.start()
+        printed += up.communicate(timeout=300)[0]
+        assert up.returncode == 0, printed
+        kubernetes.start_operator()
+        yield project
+
+
+@pytest.fixture(scope="module")
+def repo(project):
+    with project.workspace() as repo:
+        yield repo
+
+
+def pods_of(kubernetes, cluster, count):
+    def find():
+        pods = kubernetes.get("pods", f"--selector=ray.io/cluster={cluster}")
+        return len(pods) == count and sorted(
+            pods, key=lambda pod: pod["metadata"]["labels"]["ray.io/node-type"]
+        )
+
+    return eventually(find)
+
+
+def test_a_second_preview_is_quiet_and_the_token_reaches_only_its_secret(project, kubernetes):
+    project.pulumi("preview", "--refresh", "--expect-no-changes")
+    assert (
+        base64.b64decode(kubernetes.get("secret", "hf-secret")["data"]["hf_api_token"]).decode() == HF_TOKEN
+    )
+    stored = str([file.read_text() for file in project.root.parent.glob(".pulumi/**/*.json")])
+    assert "hf-secret" in stored
+    assert HF_TOKEN not in stored
+    assert base64.b64encode(HF_TOKEN.encode()).decode() not in stored
+
+
+def test_the_operator_makes_a_head_and_four_workers_and_only_an_edited_job_runs_again(project, kubernetes):
+    def uids():
+        return {job["metadata"]["name"]: job["metadata"]["uid"] for job in kubernetes.get("rayjobs")}
+
+    def change(gke):
+        gke["rayClusters"]["dev"] = {"type": "v6e-16", "env": {"MINE": "yes"}}
+        gke["rayJobs"]["list-devices-4"]["podSpec"] = {"containers": [respelt_by_the_operator]}
+
+    respelt_by_the_operator = {"name": "ray-worker", "resources": {"requests": {"cpu": "0.5"}}}
+    before = uids()
+    edit_gke(project, change)
+    project.configure({"tpustack:slices": {"vm": {"type": "v6e-1"}}})
+    project.up()
+    assert {name: uid == before[name] for name, uid in uids().items()} == {
+        "list-devices-4": False,
+        "list-devices-16": True,
+    }
+    eventually(lambda: "500m" in str(kubernetes.get("rayjob", "list-devices-4")["spec"]["rayClusterSpec"]))
+    before = uids()
+    project.up("--refresh")
+    assert uids() == before
+
+    job_cluster = eventually(
+        lambda: kubernetes.get("rayjob", "list-devices-16").get("status", {}).get("rayClusterName")
+    )
+    for cluster in (job_cluster, "dev"):
+        head, *workers = pods_of(kubernetes, cluster, 5)
+        assert head["metadata"]["labels"]["ray.io/node-type"] == "head"
+        for worker in workers:
+            assert worker["spec"]["nodeSelector"]["cloud.google.com/gke-tpu-topology"] == "4x4"
+            assert worker["spec"]["containers"][0]["resources"]["limits"]["google.com/tpu"] == "4"
+            env = env_of(worker)
+            assert (env["VBAR_CONTROL_SERVICE_URL"], env["RAY_AUTH_MODE"]) == ("$(NODE_IP):8353", "token")
+            assert env["HF_TOKEN"]["secretKeyRef"]["name"] == "hf-secret"
+    assert env["MINE"] == "yes"
+
+
+def test_status_says_why_a_pod_is_pending_and_wait_ends_when_none_is(repo, kubernetes):
+    *others, last = [pod["metadata"]["name"] for pod in pods_of(kubernetes, "dev", 5)]
+    for pod in others:
+        kubernetes.set_status(pod, READY)
+    reason = "0/1 nodes are available: 1 Insufficient google.com/tpu."
+    kubernetes.set_status(last, {"type": "PodScheduled", "status": "False", "message": reason})
+    status = repo.run("status")
+    rows = {line.split()[0]: line.split()[2:6] for line in status.stdout.splitlines()}
+    assert rows["dev"] == ["v6e-16", "us-east5-a", "pending", "3/4"]
+    assert rows["vm"][2] == "active"
+    assert f"{last}: {reason}" in status.stderr
+    assert reason in repo.run("wait", "--tpu-name", "dev", "--timeout", "1s", status=1).stderr
+    assert "Nothing was submitted" in repo.run("submit", "--cmd", "true", status=1).stderr
+    kubernetes.set_status(last, READY)
+    assert json.loads(repo.run("wait", "--tpu-name", "dev", "--json").stdout)[0]["hostsReady"] == 4
+
+
+def test_logs_finds_the_pods(repo):
+    assert repo.run("logs", "--tpu-name", "dev").stdout.startswith("pod/dev-head-")
+    lines = sorted(
+        repo.run("logs", "--tpu-name", "dev", "--worker", "all", "--lines", "5").stdout.splitlines()
+    )
+    assert [line[:18] for line in lines] == [f"[{number}] pod/dev-tpu-wo" for number in range(4)]
+    assert lines[0].endswith("--container=ray-worker --tail=5 --follow=false")
+    assert "has no worker 4" in repo.run("logs", "--tpu-name", "dev", "--worker", "4", status=2).stderr
+    assert "is on GKE" in repo.execute("true", "--tpu-name", "dev", status=2).stderr
+
+
+def test_kubeconfig_leaves_other_contexts_alone(repo, project, kubernetes, tmp_path):
+    (users := tmp_path / "config").write_text(kubernetes.config.read_text())
+    context = repo.run("kubeconfig", env={"KUBECONFIG": str(users)}).stdout.strip()
+    merged, original = yaml.safe_load(users.read_text()), json.loads(kubernetes.config.read_text())
+    assert merged["current-context"] == "test"
+    assert all(original[key][0] in merged[key] for key in ("clusters", "users", "contexts"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in project.env.items():
+            patch.setenv(name, value)
+        assert (
+            "dev"
+            in kubernetes.kubectl(
+                f"--kubeconfig={users}", f"--context={context}", "get", "rayclusters"
+            ).stdout
+        )
+
+
+def test_submit_and_dashboard_reach_a_real_ray_head_that_has_the_clusters_token(repo, kubernetes, tmp_path):
+    token = kubernetes.get("secret", "dev-ray-token")["data"]["auth_token"]
+    site = Site(tmp_path, {"tpustack:ray": {}, "tpustack:slices": {"pods": {"type": "v6e-4"}}})
+    endpoint = daemon.ensure_running(site.cloud.emulator)
+    path = f"/v1/projects/p/secrets/{daemon.RAY_TOKEN_SECRET}:addVersion"
+    RestApi(site.cloud, "secretmanager").call("add", "POST", path, json={"payload": {"data": token}})
+    repo.env["STAND_IN_HEAD_PORT"] = str(endpoint.dashboard_port)
+    with site:
+        site.workspace(tmp_path).run("wait", "--timeout", "3m")
+        assert "4 devices, and here" in repo.run("submit", "--", "python", "examples/list_devices.py").stdout
+        assert json.loads(repo.run("jobs", "--json").stdout)[0]["status"] == "SUCCEEDED"
+        tunnel = repo.start("dashboard", "--port", "0")
+        url = tunnel.stdout.readline().strip()
+        assert requests.get(f"{url}/api/version").status_code == 401
+
+        # What a RayJob's submitter does with the job's entry point, runtime environment and ConfigMap.
+        job = kubernetes.get("rayjob", "list-devices-16")["spec"]
+        volumes = job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["volumes"]
+        code = kubernetes.get(
+            "configmap", next(each["configMap"]["name"] for each in volumes if "configMap" in each)
+        )
+        (tmp_path / "code.zip").write_bytes(base64.b64decode(code["binaryData"]["code.zip"]))
+        working_dir = yaml.safe_load(job["runtimeEnvYAML"])["working_dir"].replace(
+            "/mnt/tpustack", str(tmp_path)
+        )
+        headers = {"Authorization": f"Bearer {base64.b64decode(token).decode()}"}
+        body = {"entrypoint": job["entrypoint"], "runtime_env": {"working_dir": working_dir}}
+        job_id = requests.post(f"{url}/api/jobs/", json=body, headers=headers).json()["submission_id"]
+        assert "4 devices, and here" in repo.run("job-logs", job_id, "--follow").stdout
+        tunnel.send_signal(signal.SIGINT)
+        assert tunnel.wait(30) == 130
+
+
+def test_an_edit_that_would_delete_a_pool_is_refused_before_it_is_touched(project):
+    def cluster_and_pools():
+        return {each["urn"]: each["inputs"] for each in project.resources() if "container/" in each["type"]}
+
+    before = cluster_and_pools()
+    edit_gke(project, lambda gke: gke["pools"]["v6e-16"].update(capacity="spot"))
+    printed = project.up(succeeds=False)
+    assert "capacity (on-demand -> spot) would delete the slices of pool v6e-16" in printed
+    assert cluster_and_pools() == before != {}
+
+
+def test_destroy_works_the_first_time_and_removes_workloads_before_pools(project, kubernetes):
+    printed = project.destroy()
+    assert printed.rindex(":RayJob ") < printed.index(":NodePool ") < printed.index("container:Cluster ")
+    assert kubernetes.get("rayjobs") == project.resources() == []
+    eventually(lambda: kubernetes.get("rayclusters,pods") == [])
+
+
+def test_the_autopilot_stack_comes_up_and_goes(tmp_path, kubernetes):
+    with new_project(tmp_path, "gke-autopilot", kubernetes) as project:
+        project.up()
+        project.pulumi("preview", "--expect-no-changes")
+        (cluster,) = eventually(lambda: kubernetes.get("rayclusters"))
+        worker = pods_of(kubernetes, cluster["metadata"]["name"], 5)[-1]
+        assert worker["spec"]["nodeSelector"]["cloud.google.com/gke-spot"] == "true"
+        project.destroy()
+        assert kubernetes.get("rayjobs") == []
+
+
+@pytest.mark.parametrize("version", ["1.5.1", "1.4.2", "1.3.2"])
+def test_every_type_passes_the_strict_validation_of_each_kuberay(kubernetes, version):
+    def validate(*manifests):
+        options = ("--dry-run=server", "--validate=strict", "--filename=-")
+        return kubernetes.kubectl(
+            "create", *options, stdin={"apiVersion": "v1", "kind": "List", "items": manifests}, check=False
+        )
+
+    kubernetes.install_crds(version)
+    has_tokens, options = version == "1.5.1", {"buckets": ["data"], "minCount": 0, "pip": ["x"]}
+    eventually(lambda: (validate(job_manifest({"type": "v6e-4"})).returncode == 0) == has_tokens)
+    jobs = [job_manifest({"type": tpu, "deadline": "1h", **options}, has_tokens) for tpu in GKE_TYPES]
+    result = validate(*jobs, *(cluster_manifest({"type": tpu, **options}) for tpu in GKE_TYPES))
+    assert (result.stderr, len(result.stdout.splitlines())) == ("", 2 * len(GKE_TYPES))
+    assert (
+        "unknown field"
+        in validate(cluster_manifest({"type": "v6e-4", "podSpec": {"hostNetwrk": True}})).stderr
+    )

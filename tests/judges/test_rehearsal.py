@@ -1,0 +1,11 @@
+from tests.real_project import try_out
+from tests.support.google_project import GoogleProject
+
+
+def test_the_trial_of_a_real_project_passes_on_the_emulator(tmp_path, capsys):
+    with GoogleProject(tmp_path, "dev-east5") as project:
+        passed = try_out(project, "my-project", "us-west4-a", chip_platform="cpu")
+    printed = capsys.readouterr().out
+    assert passed, printed
+    assert printed.index("Total") < printed.index("`pulumi up`")
+    assert printed.count("| ok |") == 8

@@ -1,0 +1,173 @@
+"""The startup script as root, under a real systemd, in a throwaway Debian with no network."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.tools import eventually, require, require_tool
+from tpustack.config import startup
+from tpustack.localcloud.metadata_server import MetadataServer
+
+IMAGE = Path(sys.prefix) / "systemd-root"
+# What a first boot looks like: private chips, and apt's lock held by an upgrade.
+FIRST_BOOT = """
+mknod -m 600 /dev/accel0 c 1 3
+python3 -c 'import fcntl, time
+f = open("/var/lib/dpkg/lock-frontend", "w"); fcntl.lockf(f, fcntl.LOCK_EX); time.sleep(5)' &
+exec env -i /bin/bash /root/startup-script
+"""
+BOOT_UNIT = "[Service]\nType=oneshot\nExecStart=/bin/sh /root/first-boot\nKillMode=process\n"
+USER_SCRIPT = "sleep 3; echo $(id -un) $(systemctl is-active tpustack-ray) >>/root/user-script-ran"
+IN_RUNTIME_ENVIRONMENTS = """
+import ray, ray.train
+for tool in ("pip", "uv"):
+    task = ray.remote(lambda: __import__("iniconfig").__name__)
+    print(tool, ray.get(task.options(num_cpus=0, runtime_env={tool: ["iniconfig"]}).remote()))
+"""
+ASK_RAY = 'curl -fsH "Authorization: Bearer the-token" 127.0.0.1:8265/api/v0/nodes | grep ALIVE'
+HAS_STARTED = "tail -n 5 /var/log/tpustack/ray.log | grep 'block forever'"
+
+
+def new_cgroups(name):
+    """Below ours, in the hierarchies that systemd manages. nspawn would otherwise rearrange our own."""
+    lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    mounts = {"name=systemd": "systemd", "": "unified" if len(lines) > 1 else ""}
+    found = [
+        Path("/sys/fs/cgroup", mounts[kind], path.lstrip("/"), name)
+        for _, kind, path in lines
+        if kind in mounts
+    ]
+    for each in found:
+        each.mkdir()
+    return found
+
+
+class Container:
+    def __init__(self, folder):
+        self.cgroups = new_cgroups(f"tpustack-{folder.name}")
+        self.root, self.socket = folder / "root", folder / "metadata.sock"
+        subprocess.run(["cp", "-a", IMAGE.resolve(), self.root], check=True)
+        self.server = MetadataServer(self.socket, lambda _: "127.0.0.2", {"token": b"the-token"})
+        python = subprocess.check_output(["chroot", self.root, "python3", "-V"], text=True).split()[1]
+        ray = startup.RayCluster("2.61.0", "127.0.0.2", "projects/p/secrets/token")
+        setup = startup.HostSetup("stack/head", python, ray=ray, user_script=USER_SCRIPT)
+        (self.root / "root/startup-script").write_text(startup.render(setup))
+        (self.root / "root/first-boot").write_text(FIRST_BOOT)
+        units = self.root / "etc/systemd/system"
+        (units / "startup.service").write_text(BOOT_UNIT)
+        (units / "multi-user.target.wants/startup.service").symlink_to("../startup.service")
+
+    def boot(self):
+        options = [
+            "--boot",
+            "--private-network",
+            "--register=no",
+            "--keep-unit",
+            "--console=pipe",
+            "--link-journal=no",
+            "--drop-capability=CAP_SYS_BOOT,CAP_SYS_MODULE,CAP_SYS_RAWIO,CAP_SYS_TIME,CAP_SYS_TTY_CONFIG",
+        ]
+        command = [
+            "systemd-nspawn",
+            "-D",
+            self.root,
+            *options,
+            f"--bind={self.socket}:/run/tpustack-emulator.sock",
+        ]
+        joins = "".join(f"echo $$ >{each}/cgroup.procs; " for each in self.cgroups)
+        command = ["sh", "-ec", joins + 'exec unshare --mount --net "$@"', "sh", *command]
+        self.nspawn = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+        children = psutil.Process(self.nspawn.pid).children
+        self.init = eventually(lambda: next((each for each in children() if each.name() == "systemd"), None))
+        status = eventually(lambda: self.run("grep -v running /run/tpustack/boot"), 240)
+        assert status == "ok", self.run("cat /var/log/tpustack/startup.log")
+
+    def power_off(self):
+        self.nspawn.send_signal(signal.SIGTERM)
+        self.nspawn.wait(90)
+
+    def run(self, script):
+        command = ["nsenter", "--target", str(self.init.pid), "--all", "env", "-i", "/bin/bash", "-c", script]
+        return subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        ).stdout.strip()
+
+    def gcs_server(self):
+        eventually(lambda: self.run(HAS_STARTED) and self.run(ASK_RAY), 120)
+        (process,) = [each for each in self.init.children(recursive=True) if each.name() == "gcs_server"]
+        return process
+
+
+@pytest.fixture(scope="module")
+def host():
+    require(os.geteuid() == 0 and IMAGE.exists(), "root, and the Debian root that `make test-judges` builds")
+    require_tool("systemd-nspawn")
+    folder = Path(tempfile.mkdtemp())
+    container = Container(folder)
+    try:
+        container.boot()
+        yield container
+    finally:
+        container.power_off()
+        shutil.rmtree(folder)
+        for cgroup in container.cgroups:
+            for inner, _, _ in os.walk(cgroup, topdown=False):
+                os.rmdir(inner)
+
+
+def test_ray_comes_up_as_the_system_account_with_the_chips(host):
+    assert host.gcs_server().uids().real == int(host.run("id -u tpustack")) != 0
+    assert host.run("stat -c %a /dev/accel0 /tmp/tpu_logs").split() == ["666", "1777"]
+    assert host.run("systemctl show -P LimitMEMLOCK tpustack-ray") == "infinity"
+    assert "Waiting for cache lock" in host.run("cat /var/log/tpustack/startup.log")
+
+
+def test_nothing_in_it_can_reach_this_machines_init_devices_or_sysctls(host):
+    for kind in ("pid", "mnt", "net", "ipc", "uts", "cgroup"):
+        assert host.run(f"readlink /proc/1/ns/{kind}") not in ("", os.readlink(f"/proc/self/ns/{kind}"))
+    for path in ("/proc/sys/kernel", "/proc/sys/vm", "/sys/kernel"):
+        assert host.run(f"findmnt --noheadings --output VFS-OPTIONS --target {path}").startswith("ro"), path
+    assert host.run("find /dev -type b; echo none") == "none"
+
+
+def test_rays_pip_and_uv_environments_and_ray_train_work(host):
+    host.gcs_server()
+    (host.root / "root/job.py").write_text(IN_RUNTIME_ENVIRONMENTS)
+    login = "RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=/etc/tpustack/ray-token RAY_ADDRESS=127.0.0.2:6379"
+    printed = host.run(f"HOME=/root {login} timeout 200 /opt/tpustack/venv/bin/python /root/job.py 2>&1")
+    assert {"pip iniconfig", "uv iniconfig"} <= set(printed.splitlines()), printed
+
+
+def test_the_unit_passes_verification(host):
+    assert host.run("systemd-analyze verify /etc/systemd/system/tpustack-ray.service 2>&1; echo $?") == "0"
+
+
+def test_a_person_gets_the_same_ray_and_the_system_python_is_left_alone(host):
+    login = "useradd -m -s /bin/bash person; su - person -c"
+    assert (
+        host.run(f"{login} 'command -v python; ray --version'")
+        == "/opt/tpustack/venv/bin/python\nray, version 2.61.0"
+    )
+    assert "No module named 'ray'" in host.run("/usr/bin/python3 -c 'import ray' 2>&1")
+
+
+def test_ray_comes_back_after_it_is_killed(host):
+    killed = host.gcs_server()
+    killed.kill()
+    eventually(lambda: host.run("systemctl show -P NRestarts tpustack-ray") != "0")
+    assert host.gcs_server().pid != killed.pid
+
+
+def test_ray_comes_back_after_a_reboot_with_no_reinstall(host):
+    host.power_off()
+    host.boot()
+    assert host.gcs_server().is_running()
+    assert host.run("grep -c '^Installed ' /var/log/tpustack/startup.log") == "1"
+    assert host.run("cat /root/user-script-ran").splitlines() == ["root inactive"] * 2

@@ -1,0 +1,198 @@
+import getpass
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support.runner import LocalSessions
+from tests.support.site import read_until, tree
+from tests.support.tools import eventually, require, require_tool
+from tpustack.config.workspace import Workspace
+from tpustack.errors import TpuBusy, TpustackError
+from tpustack.runs import cycle
+from tpustack.runs.run import Command, Run
+from tpustack.runs.sync import Syncer
+from tpustack.tasks import console
+
+HOLD = """
+import fcntl, signal, sys, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+file = open(sys.argv[1], "a")
+if "lockfile" in sys.argv[1]:
+    fcntl.lockf(file, fcntl.LOCK_EX)
+print(flush=True)
+time.sleep(300)
+"""
+
+
+@contextmanager
+def holding(path, prefix=(), python=sys.executable):
+    """Holds a chip, or libtpu's lockfile, as a Ray task would."""
+    with subprocess.Popen([*prefix, python, "-c", HOLD, path], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline()
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_second_run_is_refused_on_all_hosts_before_any_file_changes(repo):
+    first = repo.start("execute", "--tpu-name", "four", "--worker", "2", "--cmd", "echo started; sleep 300")
+    read_until(first.stdout, "started")
+    before = tree(repo.remote("four"))
+    repo.write("edit")
+    refusal = repo.execute("touch ran", "--tpu-name", "four", "--worker", "all", status=75).stderr
+    assert (
+        f"worker 2 of four is in use: {getpass.getuser()} has run `echo started; sleep 300` (pid " in refusal
+    )
+    assert " UTC" in refusal
+    assert [tree(repo.remote("four", worker)) for worker in range(4)] == [before] * 4
+    repo.execute("true", "--tpu-name", "four", "--worker", "1")
+    status = json.loads(repo.run("status", "--tpu-name", "four", "--json").stdout)
+    assert [len(host["holders"]) for host in status[0]["workers"]] == [0, 0, 1, 0]
+    repo.run("stop", "--tpu-name", "four")
+    assert "was stopped on the host" in first.communicate(timeout=30)[1]
+
+
+def test_a_stale_lockfile_is_cleared(repo, site):
+    lockfile = site.roots("one")[0] / "tmp/libtpu_lockfile"
+    for arguments in (["execute", "--cmd", "true"], ["unlock"]):
+        lockfile.touch()
+        assert "stale libtpu lockfile" in repo.run(*arguments).stderr
+        assert not lockfile.exists()
+    repo.execute(f"touch {lockfile}; kill -9 $$", status=137)
+    assert not lockfile.exists()
+
+
+@pytest.mark.parametrize("held", ["dev/accel1", "tmp/libtpu_lockfile"])
+def test_a_holder_without_our_lock_is_named_and_ended_only_by_force(repo, site, held):
+    path = site.roots("one")[0] / held
+    with holding(path) as holder:
+        for arguments in (["execute", "--cmd", "true"], ["unlock"], ["stop"]):
+            assert f"(pid {holder.pid})" in repo.run(*arguments, status=75).stderr
+        assert path.exists()
+        assert holder.poll() is None
+        ending, free = repo.run("unlock", "--force").stderr.rsplit("\n", 2)[:2]
+        assert f"(pid {holder.pid})" in ending
+        assert "is free" in free
+        assert holder.wait(5) == -9
+
+
+def test_the_command_of_a_killed_runner_still_holds_the_tpu(repo):
+    repo.execute("kill -9 $PPID; exec sleep 300", status=69)
+    assert "`sleep 300`" in repo.execute("true", status=75).stderr
+    repo.run("unlock", "--force")
+    repo.execute("true")
+
+
+class SharedHost:
+    """Two real accounts. They, and the sudo rule for alice, exist only in private mount namespaces."""
+
+    USERS = (("alice", 61001), ("bob", 61002))
+
+    def __init__(self, root):
+        self.root = root
+        root.chmod(0o755)
+        for folder in ("run/lock", "tmp", "dev", "etc"):
+            (root / folder).mkdir(parents=True)
+            (root / folder).chmod(0o1777)
+        (root / "dev/accel0").touch()
+        (root / "dev/accel0").chmod(0o666)
+        for name, uid in self.USERS:
+            (root / name).mkdir()
+            os.chown(root / name, uid, uid)
+        accounts = "".join(f"{name}:*:{uid}:{uid}::{root / name}:/bin/bash\n" for name, uid in self.USERS)
+        (root / "etc/passwd").write_text("root:*:0:0::/root:/bin/bash\n" + accounts)
+        (root / "etc/sudoers").write_text("Defaults !fqdn, !syslog\nalice ALL=(ALL) NOPASSWD: ALL\n")
+        (root / "etc/sudoers").chmod(0o440)
+
+    def become(self, user):
+        uid = dict(self.USERS)[user]
+        mounts = 'mount --bind "$0/passwd" /etc/passwd && mount --bind "$0/sudoers" /etc/sudoers && exec "$@"'
+        switch = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+        return ["unshare", "--mount", "sh", "-c", mounts, str(self.root / "etc"), *switch]
+
+    def session(self, user):
+        return LocalSessions(self.root / user, self.root, self.become(user), path="/usr/bin:/bin")
+
+    def begin(self, sessions, text="sleep 300"):
+        workspace, command = Workspace(self.root, self.root, "work", stop_grace=1), Command(text, "work")
+        cycle.begin(sessions, None, command, sessions.hosts)
+        cycle.agree(sessions)
+        return Run(workspace, sessions.all, command, console.write)
+
+
+@pytest.fixture
+def shared():
+    require(os.geteuid() == 0 and os.path.exists("/usr/bin/python3"), "root, to act as two users")
+    require_tool("sudo")
+    with tempfile.TemporaryDirectory() as root:
+        yield SharedHost(Path(root))
+
+
+@pytest.mark.parametrize(("first", "second"), [("alice", "bob"), ("bob", "alice")])
+def test_the_lock_holds_between_two_users(shared, first, second):
+    with shared.session(first) as holder:
+        run = shared.begin(holder)
+        with shared.session(second) as other, pytest.raises(TpuBusy, match=f"{first} has run `sleep 300`"):
+            shared.begin(other)
+        assert run.stop()
+    with shared.session(second) as other:
+        assert shared.begin(other, "true").wait()[0].succeeded
+
+
+@pytest.mark.parametrize(
+    ("held", "by", "seen_by"), [("tmp/libtpu_lockfile", "alice", "bob"), ("dev/accel0", "bob", "alice")]
+)
+def test_another_users_process_counts_as_a_holder(shared, held, by, seen_by):
+    with (
+        holding(shared.root / held, shared.become(by), "/usr/bin/python3") as holder,
+        shared.session(seen_by) as sessions,
+        pytest.raises(TpuBusy, match=f"(?s){by} has run .*pid {holder.pid}"),
+    ):
+        shared.begin(sessions)
+
+
+def test_force_ends_another_users_run_with_sudo_and_clears_their_lockfile(shared):
+    with shared.session("bob") as bob, shared.session("alice") as alice:
+        run = shared.begin(bob, "touch $TPUSTACK_ROOT/tmp/started; sleep 300")
+        eventually((shared.root / "tmp/started").exists)
+        (holder,) = alice.only.ask("holders")["holders"]
+        alice.only.ask("end", pids=[holder["pid"]], grace=1)
+        assert run.wait()[0].stopped_by == "signal"
+        subprocess.run([*shared.become("bob"), "touch", shared.root / "tmp/libtpu_lockfile"], check=True)
+        assert alice.only.ask("clear_stale_lockfile")
+
+
+@pytest.mark.judge
+def test_the_runner_works_on_python_3_8(tmp_path, capfd):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python3").symlink_to(require_tool("oldest-host-python"))
+    (tmp_path / "run/lock").mkdir(parents=True)
+    subprocess.run(["git", "init", "--quiet", tmp_path / "local"], check=True)
+    shutil.copy(__file__, tmp_path / "local/file")
+    workspace = Workspace(tmp_path / "local", tmp_path / "local", "work")
+    with LocalSessions(tmp_path, path=f"{tmp_path / 'bin'}:{os.defpath}") as sessions:
+        for detach_as in (None, "1"):
+            command = Command("ls; /proc/$PPID/exe -V", "work", detach_as=detach_as)
+            cycle.begin(sessions, "work", command, sessions.hosts)
+            syncer = Syncer(workspace, print)
+            cycle.bring_in_step(sessions, syncer, syncer.scanner.scan())
+            assert Run(workspace, sessions.all, command, console.write).wait()[0].succeeded
+        output = []
+        assert sessions.only.ask("logs", output.append, source="run", lines=9, follow=True)["status"] == 0
+        assert b"".join(output).decode() == capfd.readouterr().out
+        assert b"".join(output).startswith(b"file\nPython 3.8.")
+        assert sessions.only.ask("pack", output.append, folder="work", patterns=["f*", "x"]) == ["x"]
+        assert sessions.only.ask("report")["boot"] == ""
+        sessions.only.send("begin", folder="/proc/none", command=None, lock=False)
+        sessions.only.receive()
+        sessions.only.send("plan", workspace={}, delete=[], write=[])
+        with pytest.raises(TpustackError, match=r"On worker 0 of dev: .*/proc/none"):
+            sessions.only.receive()

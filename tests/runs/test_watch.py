@@ -1,0 +1,62 @@
+import os
+import signal
+
+from tests.runs.test_execute import STUBBORN, master_pid, survivors
+from tests.support.site import read_until
+from tests.support.tools import eventually
+
+
+def test_saves_are_merged_none_is_lost_and_ignored_files_do_not_count(repo):
+    repo.write(".gitignore", "__pycache__/\n*.log\n")
+    repo.write("value", "0\n")
+    watching = repo.start("watch", "--cmd", "cat value")
+    read_until(watching.stderr, "Exited with 0")
+    repo.write("noise.log")
+    repo.git("add", "value")
+    repo.write("new/folder/file")
+    assert read_until(watching.stderr, "Exited with 0").count("Running again") == 1
+    for value in range(1, 101):
+        repo.write("value", f"{value}\n")
+    runs = read_until(watching.stdout, "100\n").split()
+    assert runs[:2] == ["0", "0"]
+    assert len(runs) < 10
+
+
+def test_a_save_while_the_old_run_is_stopping_is_not_lost(repo):
+    repo.write("value", "first\n")
+    watching = repo.start(
+        "watch", "--cmd", "trap 'echo stopping' TERM; cat value; while :; do sleep 0.1; done"
+    )
+    read_until(watching.stdout, "first")
+    repo.write("value", "second\n")
+    read_until(watching.stdout, "stopping")
+    repo.write("value", "third\n")
+    read_until(watching.stdout, "third")
+    assert (repo.remote() / "value").read_text() == "third\n"
+
+
+def test_the_old_run_is_gone_from_every_host_before_the_next(repo):
+    check = (
+        "for pid in $(cat pids 2>/dev/null); do kill -0 $pid 2>/dev/null && echo SURVIVOR; done; rm -f pids\n"
+    )
+    watching = repo.start(
+        "watch", "--tpu-name", "four", "--worker", "all", "--cmd", check + STUBBORN + "wait"
+    )
+    output = "".join(read_until(watching.stdout, "started") for _ in range(4))
+    repo.write("edit")
+    output += "".join(read_until(watching.stdout, "started") for _ in range(4))
+    assert "SURVIVOR" not in output
+    watching.send_signal(signal.SIGINT)
+    assert watching.wait(30) == 130
+    assert [survivors(repo, "four", worker) for worker in range(4)] == [[]] * 4
+
+
+def test_it_reconnects_after_a_dropped_link(repo, site):
+    repo.write("value", "first\n")
+    watching = repo.start("watch", "--cmd", "cat value; sleep 300")
+    read_until(watching.stdout, "first")
+    os.kill(master_pid(site), signal.SIGKILL)
+    assert "Lost the link" in read_until(watching.stderr, "Still watching")
+    repo.write("value", "second\n")
+    read_until(watching.stdout, "second")
+    assert eventually(lambda: (repo.remote() / "value").read_text()) == "second\n"

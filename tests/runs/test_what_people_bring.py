@@ -1,0 +1,110 @@
+"""Repositories, dotfiles and programs as they really are."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support.site import Repo, tree
+from tests.support.tools import eventually
+
+# With the local image's hints taken away, JAX looks for its cluster as it does on a TPU VM.
+BARE_JAX = """
+import os
+is_the_images = os.environ["TPU_SKIP_MDS_QUERY"] == "1"
+import jax
+if is_the_images:
+    del os.environ["TPU_SKIP_MDS_QUERY"], os.environ["TPU_WORKER_HOSTNAMES"]
+jax.distributed.initialize(initialization_timeout=30)
+print("process", jax.process_index(), "of", jax.process_count())
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "worker", "count"),
+    [("four", "all", 4), ("four", "2", 1), ("multi", "1", 1), ("multi", "all", 2)],
+)
+def test_a_bare_jax_initialize_finds_just_the_hosts_of_the_run(repo, name, worker, count):
+    printed = repo.run(
+        "execute", "--tpu-name", name, "--worker", worker, "--", "python", "-c", BARE_JAX
+    ).stdout
+    found = sorted(line.partition("process ")[2] for line in printed.splitlines() if "process " in line)
+    assert found == [f"{index} of {count}" for index in range(count)]
+
+
+def test_a_folder_with_no_git_syncs_and_honours_gitignore(repo):
+    shutil.rmtree(repo.root / ".git")
+    for name, content in {
+        ".gitignore": "__pycache__/\n*.bin",
+        "a/.gitignore": "b",
+        "a/b": "",
+        "a/c": "",
+        "x.bin": "",
+    }.items():
+        repo.write(name, content)
+    repo.run("sync")
+    assert tree(repo.remote()).keys() == tree(repo.root).keys() - {"a/b", "x.bin"}
+    assert not (repo.root / ".git").exists()
+
+
+def test_two_worktrees_of_one_name_share_a_slice(repo, tmp_path):
+    repo.write("which", "first")
+    repo.git("add", "--all")
+    repo.git("commit", "--message", "start")
+    repo.git("worktree", "add", other := tmp_path / "elsewhere" / repo.root.name)
+    second = Repo(other, repo.env, **repo.settings)
+    second.write("which", "second")
+    repo.execute("cp which made")
+    assert "mirrors another workspace, so this one uses" in second.execute("cp which made").stderr
+    second.run("sync", "--force")
+    for each, content in ((repo, "first"), (second, "second")):
+        assert each.execute("cat made", "--no-sync").stdout == content
+        assert content in each.run("connect", input="cat made\n").stdout
+        each.run("pull", "made")
+        assert (each.root / "pulled/made").read_text() == content
+
+
+def test_connect_has_the_variables_of_execute_and_survives_a_read_only_ssh_config(repo, tmp_path):
+    (config := tmp_path / "home/.ssh/config").parent.mkdir(parents=True)
+    config.write_text("Host *\n")
+    config.chmod(0o444)
+    repo.configure(env={"JAX_PLATFORMS": "it's $(mine)"}, tpuName="four")
+    repo.write(".levanter.yaml", "accel_env: {v6e: {FLAGS: six}, v5p: {FLAGS: five}}")
+    show = 'echo "$JAX_PLATFORMS $FLAGS $HF_TOKEN $TPU_PROCESS_BOUNDS $(command -v python)"'
+    env = {
+        "HOME": str(tmp_path / "home"),
+        "XDG_STATE_HOME": f"{os.environ['HOME']}/.local/state",
+        "HF_TOKEN": "t",
+    }
+    shell, run = repo.run("connect", input=show, env=env), repo.execute(show, env=env)
+    assert run.stdout.startswith("it's $(mine) six t 1,1,1 /")
+    assert run.stdout in shell.stdout
+    assert "add this at its top: Include " in shell.stderr
+    assert config.read_text() == "Host *\n"
+
+
+def test_the_ssh_agent_is_forwarded_only_when_asked_for(repo, tmp_path):
+    agent, key = {"SSH_AUTH_SOCK": str(tmp_path / "agent")}, tmp_path / "key"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "my-git-key", "-f", key], check=True)
+    with subprocess.Popen(
+        ["ssh-agent", "-D", "-a", tmp_path / "agent"], stdout=subprocess.DEVNULL
+    ) as running:
+        try:
+            eventually((tmp_path / "agent").exists)
+            subprocess.run(["ssh-add", "-q", key], env=os.environ | agent, check=True)
+            for wanted in (False, True, False):
+                repo.configure(forwardAgent=wanted)
+                assert ("my-git-key" in repo.execute("ssh-add -l", env=agent, status=None).stdout) == wanted
+        finally:
+            running.terminate()
+
+
+def test_a_profile_that_ends_in_another_shell_still_gives_the_command_its_variables(repo):
+    profile = repo.site.roots("one")[0] / "home/.profile"
+    original = profile.read_text()
+    profile.write_text(original + "export LAST=line\nexec sh\n")
+    try:
+        assert repo.execute("echo $LAST; exit 3", status=3).stdout == "line\n"
+    finally:
+        profile.write_text(original)

@@ -1,0 +1,233 @@
+"""Two people's days with a stack, with every kind of fault, or a colleague's task, possible at every call.
+
+`make soak` runs this file as a program, with many more seeds.
+"""
+
+import math
+import random
+import secrets
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import requests
+
+from tests.support.fake_cloud import ZONE, FakeCloud, Killed, let_through, spec
+from tests.support.site import isolate
+from tests.support.team import DAY, HOUR, Team
+from tpustack.errors import TerminalClosed, TpustackError
+from tpustack.localcloud.project import ApiError
+
+SEEDS = 200
+INTERRUPTS = {
+    "ctrl-c": KeyboardInterrupt,
+    "hang-up": TerminalClosed,
+    "kill": Killed,
+    "timeout": requests.Timeout,
+}
+ERRORS = {
+    "403": "PERMISSION_DENIED",
+    "429": "RESOURCE_EXHAUSTED",
+    "503": "UNAVAILABLE",
+    "outage": "UNAVAILABLE",
+}
+FAULTS = (*INTERRUPTS, *ERRORS, "preemption", "colleague")
+TASKS = ("allocate", "extend", "heal", "heal dev", "release", "sweep", "up", "destroy")
+CONFIGS = ({"dev": {}}, {"dev": {}, "extra": {}}, {"dev": {"protect": True}}, {})
+
+
+class Story:
+    """Slices are lost if they are deleted alive while `promised`, and leaked if they outlast the end."""
+
+    def __init__(self, cloud, seed):
+        self.cloud, self.chance = cloud, random.Random(seed)
+        chance, self.team = self.chance, Team(cloud).up(dev={})
+        # Both are called ubuntu, and want the same name for their slice.
+        self.people = [
+            self.team.laptop("ubuntu", f"{each}@x", chance.choice([0, DAY, -DAY])) for each in "ab"
+        ]
+        self.rate, self.met, self.failing_calls, self.doing = (
+            chance.choice([0.01, 0.03, 0.06]),
+            Counter(),
+            0,
+            [],
+        )
+        self.promised = {"s-dev": math.inf, "s-theirs": math.inf}  # until when, by cloud name
+        self.owners, self.given_up, self.lost = {}, set(), []
+        cloud.post(spec("theirs", owner="them"))
+        cloud.settle()
+        cloud.settings.provisioning_seconds = chance.choice([0.2, 5, 5, 60])
+        cloud.settings.stockouts = {ZONE: chance.choice([None, None, None, "fail", "queue"])}
+        cloud.settings.hides_labels = chance.random() < 0.3
+        cloud.settings.scheduler_updates_fail = chance.random() < 0.1
+        self._delete, cloud.world.tpu.delete = cloud.world.tpu.delete, self.watched_delete
+
+    def watched_delete(self, path, *, force):
+        name, state = path.rpartition("/")[2], self.cloud.world.tpu.get(path)["state"]["state"]
+        if state in ("ACTIVE", "WAITING_FOR_RESOURCES") and self.cloud.time < self.promised.get(name, 0):
+            self.lost.append((name, *self.doing))
+        return self._delete(path, force=force)
+
+    def play(self):
+        for task in ["allocate", *self.chance.choices(TASKS, [3, 2, 3, 2, 2, 2, 2, 1], k=5)]:
+            self.do(task, self.chance.choice(self.people), self.spoil)
+            self.cloud.settle(self.chance.choice([10, 10, 600, 2 * HOUR]))
+            if self.chance.random() < 0.4:
+                self.preempt()
+        for _ in range(3):  # every deadline passes, with every laptop shut
+            self.cloud.settle(3 * HOUR)
+        assert [name for name in self.cloud.names() if name.startswith("s-mine")] == [], "leaked"
+        self.promised = {"s-theirs": math.inf}
+        if any(each["inputs"].get("protect") for each in self.team.resources.values()) or not self.do(
+            "destroy"
+        ):
+            self.team.up(dev={})
+            self.team.destroy()
+        assert self.cloud.names() == ["s-theirs"], "leaked"
+        assert self.lost == [], "lost"
+
+    def do(self, task, laptop=None, hook=let_through):
+        """Whether it succeeded."""
+        self.doing.append(task)
+        outer, self.cloud.hook = self.cloud.hook, hook
+        try:
+            getattr(self, task.replace(" ", "_"))(laptop)
+            self.met[task] += 1
+            return True
+        except (TpustackError, *INTERRUPTS.values()):
+            return False
+        finally:
+            self.cloud.hook, self.cloud.is_client_dead, self.failing_calls = outer, False, 0
+            self.doing.pop()
+
+    def allocate(self, laptop):
+        self.promise(laptop.allocate(zones=[ZONE, "us-east1-d"], ttl=4 * HOUR, timeout=30))
+
+    def extend(self, laptop):
+        self.promise(laptop.extend(4 * HOUR))
+
+    def heal(self, laptop):
+        self.promise(laptop.heal(timeout=30))
+
+    def heal_dev(self, laptop):
+        laptop.heal("dev")
+
+    def sweep(self, laptop):
+        laptop.sweep()
+
+    def release(self, laptop):
+        """With no --force, so it gives up only what is theirs."""
+        for job in self.cloud.jobs():
+            if laptop.account in job["description"]:
+                self.given_up.add(job["description"].partition('"id":"')[2][:8])
+        theirs = [name for name, slice_ in self.owners.items() if slice_.allocation_id in self.given_up]
+        self.promised = {name: until for name, until in self.promised.items() if name not in theirs}
+        if isinstance(laptop.release(), str) and len(self.doing) == 1:
+            assert not set(theirs) & set(self.cloud.names()), "leaked"
+
+    def up(self, _):
+        config = self.chance.choice(CONFIGS)
+        self.let_go(keeping=config)
+        self.team.up(**config)
+        self.promised |= {f"s-{name}": math.inf for name in config}
+
+    def destroy(self, _):
+        self.let_go(keeping=())
+        self.team.destroy()
+        if self.doing == ["destroy"]:
+            self.cloud.settle(1200)
+            assert self.cloud.names() == ["s-theirs"], "leaked"
+
+    def let_go(self, keeping):
+        for name in {"dev", "extra"} - set(keeping):
+            if not self.team.state().slices.get(f"s-{name}", {}).get("protect"):
+                self.promised.pop(f"s-{name}", None)
+
+    def promise(self, slice_):
+        if slice_ and slice_.allocation_id not in self.given_up:
+            self.promised[slice_.cloud_name], self.owners[slice_.cloud_name] = slice_.deadline, slice_
+
+    def preempt(self):
+        for request in self.cloud.messages():
+            if not request["name"].endswith("theirs") and self.chance.random() < 0.7:
+                with suppress(ApiError):
+                    self.cloud.world.tpu.preempt(request["name"])
+
+    def spoil(self, call, send):
+        if self.failing_calls:
+            self.failing_calls -= 1
+            return error("outage")
+        # Most calls are reads, so each write is spoilt more often, and the rarest writes most.
+        weight = 1 if call.startswith("GET") else 10 if call.startswith(("DELETE /tpu", "PATCH")) else 4
+        if self.chance.random() >= self.rate * weight:
+            return send()
+        fault, takes_effect = self.chance.choice(FAULTS), self.chance.random() < 0.5
+        self.met[fault, call.split()[0], call.split("/")[1]] += 1
+        if fault in ("preemption", "colleague"):
+            # No API can make a delete depend on the look before it, so there a colleague comes just after.
+            reply = send() if takes_effect or call.startswith("DELETE /tpu") else None
+            self.preempt() if fault == "preemption" else self.interfere()
+            return reply or send()
+        if takes_effect and fault != "403":
+            send()
+        if fault == "outage":
+            self.failing_calls = 8  # more than a call is retried
+        if fault in ERRORS:
+            return error(fault)
+        raise INTERRUPTS[fault]
+
+    def interfere(self):
+        """Pulumi locks its stack, and of two who move one deadline at once, the later wins."""
+        barred = {"up": "up destroy", "destroy": "up destroy", "extend": "extend", "allocate": "extend"}
+        tasks = [each for each in TASKS if each not in barred.get(self.doing[0], "").split()]
+        self.do(self.chance.choice(tasks), self.chance.choice(self.people))
+
+
+def error(fault):
+    failure = ApiError(ERRORS[fault], "Try later")
+    return failure.http_status, failure.body
+
+
+def play(seed):
+    with tempfile.TemporaryDirectory() as folder, FakeCloud(Path(folder, "cloud")) as cloud:
+        random.seed(seed)
+        cloud.patch.setattr(secrets, "token_hex", lambda size: random.randbytes(size).hex())
+        story = Story(cloud, seed)
+        try:
+            story.play()
+        except BaseException as failure:
+            failure.add_note(f"seed {seed}")
+            raise
+    return story.met
+
+
+def test_no_slice_is_deleted_unasked_and_none_is_left_billing():
+    met = sum(map(play, range(SEEDS)), Counter())
+    calls = [("GET", "tpu"), ("POST", "tpu"), ("DELETE", "tpu")]
+    calls += [(method, "cloudscheduler") for method in ("GET", "POST", "PATCH", "DELETE")]
+    assert [(fault, *call) for fault in FAULTS for call in calls if not met[fault, *call]] == []
+    assert min(met[task] for task in TASKS) >= 20
+
+
+def play_or_print(seed):
+    try:
+        return play(seed)
+    except Exception as failure:
+        print(f"seed {seed}: {failure!r}", flush=True)
+        return Counter(failed=1)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home, ProcessPoolExecutor() as pool:
+        isolate(Path(home))
+        seeds = range(int(sys.argv[1]))
+        total = sum(pool.map(play_or_print, seeds, chunksize=50), Counter())
+    if total["failed"]:
+        sys.exit(f"{total['failed']} of {len(seeds)} seeds failed.")
+    faults = sum(number for what, number in total.items() if what not in TASKS)
+    print(
+        f"{len(seeds)} seeds, {faults} faults and {total.total() - faults} finished tasks: no loss or leak."
+    )

@@ -1,0 +1,190 @@
+"""A stack on the fake cloud, and people's laptops, all in this process."""
+
+import itertools
+import os
+import time
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pytest
+
+from tests.support.fake_cloud import ZONE, spec
+from tpustack.errors import TpustackError
+from tpustack.model import Slice
+from tpustack.providers.guard import GuardProvider
+from tpustack.providers.ownership import OwnershipProvider
+from tpustack.providers.slice import SliceProvider
+from tpustack.slices import allocations, sweep
+from tpustack.slices.directory import Directory
+from tpustack.slices.tenures.personal import finish_releases, records_of
+from tpustack.state.engine import PulumiState
+from tpustack.state.inventory import Inventory, PersonalSettings
+from tpustack.state.stack import Stack
+
+HOUR, DAY = 3600, 86400
+SETTINGS = PersonalSettings(
+    "s", ZONE, "us-central1", "expiry@x", "3.11.13", subnets={"us-east5": "s", "us-east1": "s"}
+)
+_PROVIDERS = {
+    "StackId": OwnershipProvider(),
+    "QueuedResource": SliceProvider(),
+    "PersonalSlicesGuard": GuardProvider(),
+}
+_OWNERSHIP, _GUARD = ("StackId", "ownership"), ("PersonalSlicesGuard", "guard")
+_laptops = itertools.count()
+
+
+class Team:
+    """Calls the real providers in the order that Pulumi's engine does, and keeps state as it does.
+
+    tests/components holds the real engine to the same order.
+    """
+
+    def __init__(self, cloud, **settings):
+        self.cloud, self.settings = cloud, replace(SETTINGS, **settings)
+        self.resources, self.pending, self.inventory = {}, {}, None
+
+    @property
+    def stack_id(self):
+        return self.resources[_OWNERSHIP]["id"]
+
+    def laptop(self, user="me", account=None, skew=0):
+        """A new one knows only what Pulumi and the cloud tell it."""
+        return Laptop(self, user, account, skew)
+
+    def state(self):
+        stack = {"type": "pulumi:pulumi:Stack", "outputs": {"inventory": self.inventory}}
+        resources, pending = [stack, *self.resources.values()], list(self.pending.values())
+        return PulumiState.of({"resources": resources, "pending_operations": pending})
+
+    def up(self, **slices):
+        """With a refresh. Each slice is given as the inputs in which it differs from `spec()`."""
+        self._start()
+        for key, resource in [each for each in self.resources.items() if each[0][0] == "QueuedResource"]:
+            found = SliceProvider().read(resource["id"], resource["outputs"])
+            resource.update(outputs=found.outs) if found.id else self.resources.pop(key)
+        where = {"project": self.cloud.cloud.project, "localFolder": self.cloud.cloud.local_folder}
+        listed = {name: {"name": name, "protect": bool(each.get("protect"))} for name, each in slices.items()}
+        self._apply(_OWNERSHIP, {**where, "zones": [ZONE], "slices": listed, "personal": True})
+        for name, edits in slices.items():
+            inputs = spec(name, self.stack_id).model_dump(by_alias=True, exclude_none=True)
+            self._apply(("QueuedResource", name), {**inputs, **where, "owner": self.stack_id, **edits})
+        guarded = {"stackId": self.stack_id, "schedulerRegion": self.settings.scheduler_region}
+        self._apply(
+            _GUARD, {**where, **guarded, "protected": [name for name in listed if listed[name]["protect"]]}
+        )
+        declared = {name: Slice(name, f"s-{name}", ZONE, "v6e-16") for name in slices}
+        self.inventory = Inventory(
+            "s", self.stack_id, *where.values(), None, declared, self.settings
+        ).to_output()
+        for key in [key for key in self.resources if key[0] == "QueuedResource" and key[1] not in slices]:
+            self._delete(key)
+        return self
+
+    def destroy(self, steps=None):
+        self._start()
+        for key in sorted(self.resources, key=lambda key: -list(_PROVIDERS).index(key[0]))[:steps]:
+            self._delete(key)
+        if not self.resources:
+            self.inventory, self.pending = None, {}
+
+    def _start(self):
+        self.cloud.is_client_dead = False
+        self.pending = {key: each for key, each in self.pending.items() if each["type"] == "creating"}
+
+    def _apply(self, key, inputs):
+        provider, old = _PROVIDERS[key[0]], self.resources.get(key)
+        for failure in provider.check(old["inputs"] if old else {}, inputs).failures:
+            raise TpustackError(failure.reason)
+        diff = old and provider.diff(old["id"], old["outputs"], inputs)
+        if diff and diff.replaces:
+            self._delete(key)
+        new = {"type": f"pulumi-python:dynamic/tpustack:{key[0]}", "inputs": inputs}
+        if key not in self.resources:
+            with self._operation(key, "creating", new):
+                made = provider.create(inputs)
+            self.resources[key] = {**new, "id": made.id, "outputs": made.outs}
+        elif diff.changes:
+            with self._operation(key, "updating", new):
+                old.update(outputs=provider.update(old["id"], old["outputs"], inputs).outs, inputs=inputs)
+
+    def _delete(self, key):
+        with self._operation(key, "deleting", resource := self.resources[key]):
+            _PROVIDERS[key[0]].delete(resource["id"], resource["outputs"])
+        del self.resources[key]
+
+    @contextmanager
+    def _operation(self, key, kind, resource):
+        """One that is killed stays pending."""
+        self.pending[key] = {"type": kind, "resource": resource}
+        try:
+            yield
+        except TpustackError:
+            del self.pending[key]
+            raise
+        del self.pending[key]
+
+
+class Laptop:
+    """Each method is one task, without its flags and its printing."""
+
+    def __init__(self, team, user, account, skew):
+        self.team, self.user, self.account, self.skew, self.said = team, user, account, skew, []
+        self.project_dir = team.cloud.folder / f"laptop-{next(_laptops)}"
+
+    @contextmanager
+    def task(self):
+        cloud = self.team.cloud
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(os.environ, "LOGNAME", self.user)
+            patch.setitem(os.environ, "CLOUDSDK_CORE_ACCOUNT", self.account or "")
+            patch.setitem(os.environ, "XDG_STATE_HOME", str(cloud.folder))
+            patch.setattr(time, "time", lambda: cloud.time + self.skew)
+            stack = Stack(self.project_dir, "s", self.said.append)
+            stack.read_state = self.team.state
+            try:
+                stack.refresh()
+                yield Directory(stack)
+            finally:
+                cloud.is_client_dead = False
+
+    def allocate(
+        self, name="mine", zones=(ZONE,), ttl=8 * HOUR, timeout=HOUR, capacity="on-demand", tpu="v6e-16"
+    ):
+        with self.task() as directory:
+            return allocations.allocate(directory, name, tpu, capacity, list(zones), ttl, timeout, [])
+
+    def extend(self, ttl, name="mine"):
+        with self.task() as directory:
+            if chosen := allocations.choose(directory, name, others_too=True):
+                return directory.tenure(chosen).extend(ttl)
+            return directory.raise_if_expired(name)
+
+    def heal(self, name="mine", timeout=HOUR):
+        """The new slice, or None if the old one was not lost."""
+        with self.task() as directory:
+            directory.refresh()
+            return (
+                directory.resolve(name) if directory.tenure(directory.resolve(name)).heal(timeout) else None
+            )
+
+    def release(self, name="mine", force=False):
+        with self.task() as directory:
+            if chosen := allocations.choose(directory, name, others_too=force):
+                return allocations.release(directory, chosen)
+            return finish_releases(directory.stack, name)
+
+    def sweep(self, meanwhile=lambda: None):
+        with self.task() as directory:
+            confirmed = sweep.find(directory.stack)
+            meanwhile()
+            return [(each.kind, each.name) for each in sweep.delete(directory.stack, confirmed)]
+
+    def records(self):
+        with self.task() as directory:
+            return [record.slice for record in records_of(directory.stack).all()]
+
+    def in_use(self):
+        with self.task() as directory:
+            records = records_of(directory.stack)
+            return list(sweep.personal_slices(records.gate, records))

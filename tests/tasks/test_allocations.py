@@ -1,0 +1,181 @@
+"""Leases, personal slices and adopted TPUs on the local stack and the real engine. One story, in order."""
+
+import json
+import signal
+
+import pytest
+
+from tests.support.engine import Project
+from tests.support.fake_cloud import spec
+from tests.support.site import addresses, host_root, read_until
+from tests.support.tools import eventually
+from tpustack.backends.tpu_api import TpuApi
+from tpustack.model import Cloud
+from tpustack.slices.requests import request_slice
+
+NEEDS_THE_CHIPS = """
+import ray
+work = ray.remote(lambda: "on the chips").options(resources={"TPU": 4}).remote()
+print("done early" if ray.wait([work], timeout=5)[0] else "still waiting", flush=True)
+print(ray.get(work))
+"""
+RESERVES_THE_CHIPS = """
+import ray, time
+ray.get(ray.util.placement_group([{"TPU": 4}]).ready())
+print("reserved", flush=True)
+time.sleep(300)
+"""
+QUICK = ("--detach", "--no-sync", "--no-setup-env")
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    with Project(tmp_path_factory.mktemp("allocations"), "local", {"LOGNAME": "first"}) as project:
+        project.configure({"tpustack:slices": {"dev": {"type": "v5p-16", "capacity": "spot"}}})
+        project.up()
+        yield project
+
+
+@pytest.fixture(scope="module")
+def api(project):
+    return TpuApi(Cloud("local-project", project.inventory()["localFolder"]))
+
+
+@pytest.fixture(scope="module")
+def repo(project):
+    with project.workspace() as repo:
+        repo.write(
+            "tpustack.yaml",
+            "infra: ../infra\nstack: local\nstopGrace: 1s\nsetup: echo installed >environment\n",
+        )
+        repo.write("needs.py", NEEDS_THE_CHIPS)
+        repo.write("reserves.py", RESERVES_THE_CHIPS)
+        repo.run("wait", "--timeout", "3m")
+        yield repo
+
+
+@pytest.fixture(scope="module")
+def colleague(tmp_path_factory):
+    """Another person, on another laptop."""
+    home = str(tmp_path_factory.mktemp("colleague"))
+    return {"XDG_STATE_HOME": home, "HOME": home, "LOGNAME": "second"}
+
+
+def rows(repo, **options):
+    return {row["name"]: row for row in json.loads(repo.run("status", "--json", **options).stdout)}
+
+
+def requests_of(api):
+    return sorted(request.spec.name for request in api.requests())
+
+
+def test_a_slice_that_ray_is_using_is_not_leased_and_ctrl_c_releases(repo, api):
+    job = repo.start("submit", "--", "python", "reserves.py")
+    read_until(job.stdout, "reserved")
+    holding = repo.start("allocate", "--no-sync", "--no-setup-env")
+    assert "Requesting a v5p-16 (on-demand) in us-east5-a: $33.60 an hour" in read_until(
+        holding.stderr, "Ctrl-C releases"
+    )
+    assert len(requests_of(api)) == 2
+    holding.send_signal(signal.SIGINT)
+    assert holding.wait(60) == 130
+    assert requests_of(api) == ["local-dev"]
+    assert "There is no such allocation" in repo.execute("true", status=2).stderr
+    assert job.poll() is None
+    repo.run("job-stop", read_until(job.stderr, "Submitted job").split()[-1].rstrip("."))
+    repo.run("wait", "--timeout", "2m")
+
+
+def test_of_two_who_race_for_the_idle_slice_one_leases_it(repo, api, colleague):
+    racers = [repo.start("allocate", *QUICK), repo.start("allocate", *QUICK, env=colleague)]
+    printed = [racer.communicate(timeout=120)[1] for racer in racers]
+    assert [racer.returncode for racer in racers] == [0, 0], printed
+    assert sorted("Leased dev" in each for each in printed) == [False, True], printed
+    assert "is second's" in repo.run("release", "--tpu-name", "second", status=2).stderr
+    repo.run("release")
+    repo.run("release", "--tpu-name", "second", "--force")
+    assert requests_of(api) == ["local-dev"]
+    repo.run("wait", "--timeout", "2m")
+
+
+def test_a_lease_keeps_ray_and_others_out_across_a_reboot_until_it_is_released(repo, api, colleague):
+    leased = repo.run("allocate", "--detach", "--tpu-name", "fix/Loss", "--ttl", "20m").stderr
+    assert "Leased dev" in leased
+    assert "It is a spot slice, so it can be preempted" in leased
+    result = repo.execute("cat environment", "--tpu-name", "fix/Loss", "--worker", "1")
+    assert result.stdout == "installed\n"
+    assert "goes back to Ray in 19m" in result.stderr
+    assert (
+        "first has leased it"
+        in repo.execute("true", "--no-sync", "--tpu-name", "dev", env=colleague, status=75).stderr
+    )
+    repo.run("extend", "--ttl", "2h")
+    assert "warning" not in repo.execute("sleep 300", "--detach").stderr
+
+    repo.run("simulate", "reboot", "--tpu-name", "dev", "--worker", "1")
+    repo.run("ray-start", "--restart")
+    repo.run("wait", "--timeout", "2m")
+    table = " ".join(repo.run("status", env=colleague).stdout.split())
+    assert "dev first v5p-16 us-east5-a leased as fix-loss-" in table
+    assert "sleep 300 1h59m <$33.60" in table or "sleep 300 1h58m <$33.60" in table
+    job = repo.start("submit", "--", "python", "needs.py")
+    read_until(job.stdout, "still waiting")
+
+    repo.run("release", env={**colleague, "LOGNAME": "first"})  # from another laptop
+    assert "on the chips" in job.communicate(timeout=120)[0]
+    assert requests_of(api) == ["local-dev"]
+    assert "There is no such allocation" in repo.execute("true", "--tpu-name", "fix/Loss", status=2).stderr
+
+
+def test_heal_restores_a_declared_slice_and_leaves_state_true(repo, project):
+    repo.run("simulate", "preemption", "--tpu-name", "dev")
+    assert "dev: 2 of 2 hosts ready" in repo.run("heal", "--tpu-name", "dev").stderr
+    assert repo.execute("cat environment", "--no-sync", "--worker", "1").stdout == "installed\n"
+    assert "is not lost" in repo.run("heal").stderr
+    project.pulumi("preview", "--refresh", "--expect-no-changes")
+
+
+def test_a_personal_slice_is_healed_and_blocks_destroy(repo, project, api):
+    repo.run("allocate", "--detach", "--spot", "--tpu-type", "V6E-4", "--zone", "us-east5-b")
+    repo.run("simulate", "preemption")
+    assert "tpustack heal" in repo.execute("true", status=76).stderr
+    assert "first-" in repo.run("sweep", status=1).stdout
+    repo.run("heal")
+    assert repo.execute("cat environment", "--no-sync").stdout == "installed\n"
+    row = rows(repo)["first"]
+    assert (row["kind"], row["zone"], row["hostsReady"], row["hourlyPrice"]) == (
+        "personal",
+        "us-east5-b",
+        1,
+        10.8,
+    )
+
+    inventory = project.inventory()
+    project.configure({"tpustack:personal": {"schedulerRegion": "us-east1"}})
+    assert "Personal slices still depend" in project.up(succeeds=False)
+    project.configure({"tpustack:personal": None})
+    assert project.inventory() == inventory
+    assert "nothing to sweep" in repo.run("sweep", "--yes").stderr
+
+    before = project.resources()
+    refusal = project.pulumi("destroy", "--yes", "--skip-preview", succeeds=False)
+    assert "Personal slices still depend on this stack: first (first's)" in refusal
+    assert 'File "' not in refusal
+    assert [each["urn"] for each in project.resources()] == [each["urn"] for each in before]
+    repo.run("release")
+    assert requests_of(api) == ["local-dev"]
+
+
+def test_an_adopted_tpu_runs_the_inner_loop_and_is_never_deleted(repo, project, api):
+    request_slice(api, spec("by-hand", owner="nobody", accelerator_type="v6e-4", metadata={}))
+    (address,) = eventually(lambda: addresses(api, "s-by-hand"))
+    assert "There is no TPU VM nope" in repo.run("adopt", "nope", status=2).stderr
+    assert "belongs to this stack" in repo.run("adopt", "local-dev", status=2).stderr
+    repo.run("adopt", "s-by-hand", "--tpu-name", "old")
+    repo.execute("touch ran")
+    root = host_root(Cloud("", project.inventory()["localFolder"]).emulator, address)
+    assert {"ran", "needs.py"} <= {file.name for file in (root / "home/research").iterdir()}
+    assert "nothing to sweep" in repo.run("sweep", "--yes").stderr
+    assert "left as it is" in repo.run("release").stderr
+    assert requests_of(api) == ["local-dev", "s-by-hand"]
+    project.destroy()

@@ -1,0 +1,95 @@
+"""`allocate` and `release` as real processes, with terminals, pipes and disks that fail them."""
+
+import os
+import pty
+import resource
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.site import Site, read_until
+
+QUICK = ("--tpu-type", "v6e-1", "--no-sync", "--no-setup-env")
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with Site(
+        tmp_path_factory.mktemp("bad-days"), {"tpustack:slices": {"inventory": {"type": "v6e-1"}}}
+    ) as site:
+        yield site
+
+
+@pytest.fixture
+def repo(site, tmp_path):
+    with site.workspace(tmp_path) as repo:
+        repo.env |= {"LOGNAME": "ubuntu", "CLOUDSDK_CORE_ACCOUNT": "a@x"}
+        yield repo
+
+
+def personal(site):
+    return [each.spec.name for each in site.api.requests() if each.spec.name != "test-inventory"]
+
+
+def on_a_terminal(repo, *arguments, typed, status):
+    ours, theirs = pty.openpty()
+    os.write(ours, typed.encode())
+    try:
+        return repo.run(*arguments, stdin=theirs, status=status).stderr
+    finally:
+        os.close(ours)
+        os.close(theirs)
+
+
+def test_a_slice_outlives_its_terminal_and_is_released_only_when_its_owner_means_it(site, repo, tmp_path):
+    holding = repo.start("allocate", *QUICK)
+    read_until(holding.stderr, "If this terminal closes")
+    holding.send_signal(signal.SIGHUP)
+    assert holding.wait(60) == 129
+    repo.execute("sleep 300", "--detach")
+
+    namesake = {"XDG_STATE_HOME": str(tmp_path), "CLOUDSDK_CORE_ACCOUNT": "b@x"}
+    assert "ubuntu (a@x)" in repo.run("status", env=namesake).stdout
+    assert "which is ubuntu (a@x)'s" in repo.run("extend", "--tpu-name", "ubuntu", env=namesake).stderr
+    assert "no allocation of yours" in repo.run("release", env=namesake).stderr
+    assert repo.execute("cat $TPUSTACK_ROOT/etc/tpustack/identity", env=namesake).stdout.endswith(
+        "/inventory\n"
+    )
+
+    repo.configure(tpuName="inventory")
+    assert "not your own ubuntu" in repo.execute("true", "--no-sync").stderr
+    release = ("release", "--tpu-name", "ubuntu")
+    assert "sleep 300" in on_a_terminal(repo, *release, typed="n\n", status=1)
+    assert personal(site)
+    on_a_terminal(repo, *release, typed="y\n", status=0)
+    assert personal(site) == []
+
+
+def test_a_closed_terminal_withdraws_a_queued_request(site, repo):
+    site.simulator.set_stockout(None, "queue")
+    waiting = repo.start("allocate", *QUICK)
+    read_until(waiting.stderr, "queued")
+    waiting.send_signal(signal.SIGHUP)
+    assert waiting.wait(60) == 129
+    site.simulator.set_stockout(None, None)
+    assert personal(site) == []
+
+
+def test_ctrl_c_releases_even_if_it_has_ended_the_reader_of_the_output(site, repo):
+    holding = repo.start("allocate", *QUICK, stderr=subprocess.STDOUT)
+    read_until(holding.stdout, "Ctrl-C releases")
+    holding.stdout.close()
+    holding.send_signal(signal.SIGINT)
+    assert holding.wait(60) == 130
+    assert personal(site) == []
+
+
+def test_a_release_reaches_the_cloud_with_a_full_disk(site, repo):
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+
+    repo.run("allocate", *QUICK, "--detach")
+    with open("/dev/full", "w") as full:
+        repo.run("release", preexec_fn=fill_the_disk, stdout=full, stderr=full)
+    assert personal(site) == []

@@ -1,0 +1,139 @@
+"""The Cloud TPU API's messages, to and from ours. A "node" there is one slice's hosts."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+from tpustack import catalog, names
+from tpustack.backends.base import Failure, Phase, Request, SliceSpec
+from tpustack.backends.google import Json, own_words
+
+_PHASES = {
+    "CREATING": Phase.QUEUED,
+    "ACCEPTED": Phase.QUEUED,
+    "WAITING_FOR_RESOURCES": Phase.QUEUED,
+    "PROVISIONING": Phase.PROVISIONING,
+    "ACTIVE": Phase.ACTIVE,
+    "SUSPENDING": Phase.PREEMPTED,
+    "SUSPENDED": Phase.PREEMPTED,
+    "FAILED": Phase.FAILED,
+    "DELETING": Phase.DELETING,
+}
+CLOSED_QUEUE = "permission to submit requests into this queue"
+_TRANSIENT_CODES = (4, 13, 14)  # DEADLINE_EXCEEDED, INTERNAL, UNAVAILABLE
+
+
+def queued_resource(spec: SliceSpec, project: str) -> Json:
+    def path(name: str, collection: str) -> str:
+        return name if "/" in name else f"{collection}/{name}"
+
+    parent, disks = f"projects/{project}/locations/{spec.zone}", f"projects/{project}/zones/{spec.zone}/disks"
+    network = {"network": spec.network, "subnetwork": spec.subnetwork, "enableExternalIps": spec.public_ip}
+    node = {
+        "acceleratorType": spec.accelerator_type,
+        "runtimeVersion": spec.runtime_version
+        or catalog.accelerator(spec.accelerator_type).generation.runtime,
+        "networkConfig": {key: value for key, value in network.items() if value},
+        "serviceAccount": {"email": spec.service_account} if spec.service_account else {},
+        "dataDisks": [
+            {"sourceDisk": path(disk["disk"], disks), "mode": disk["mode"].upper().replace("-", "_")}
+            for disk in spec.data_disks
+        ],
+        "labels": spec.labels,
+        "metadata": spec.metadata,
+        "tags": spec.tags,
+    }
+    naming: Json = {"nodeId": spec.name}
+    if spec.node_count > 1:
+        naming = {"multisliceParams": {"nodeCount": spec.node_count, "nodeIdPrefix": spec.name}}
+    message: Json = {"tpu": {"nodeSpec": [{"parent": parent, "node": node, **naming}]}}
+    if spec.capacity == "spot":
+        message["spot"] = {}
+    if spec.capacity == "reserved":
+        message["reservationName"] = path(spec.reservation or "-", f"{parent}/reservations")
+    if spec.queue_deadline_seconds:
+        message["queueingPolicy"] = {"validUntilDuration": f"{spec.queue_deadline_seconds}s"}
+    return message
+
+
+def request(message: Json, project: str) -> Request:
+    first, *others = message.get("tpu", {}).get("nodeSpec") or [{}]
+    reservation, state = message.get("reservationName"), message.get("state", {})
+    spec = spec_of(
+        {**first.get("node", {}), "name": message["name"]},
+        # A multislice is requested as one spec, and comes back as one for each node.
+        node_count=first.get("multisliceParams", {}).get("nodeCount") or 1 + len(others),
+        capacity="spot" if "spot" in message else "reserved" if reservation else "on-demand",
+        reservation=reservation,
+    )
+    error = state.get("failedData", {}).get("error")
+    return Request(
+        spec,
+        _PHASES.get(state.get("state"), Phase.UNKNOWN),
+        created=datetime.fromisoformat(message["createTime"]).timestamp() if "createTime" in message else 0,
+        # Google advises against a forced delete while it is removing the nodes itself.
+        can_be_deleted=state.get("state") not in ("SUSPENDING", "DELETING"),
+        failure=failure(error.get("message", ""), project, error.get("code", 0)) if error else None,
+    )
+
+
+def spec_of(node: Json, **of_the_request: Any) -> SliceSpec:
+    _, _, _, zone, _, name = node["name"].split("/")
+    network = node.get("networkConfig", {})
+    return SliceSpec(
+        name=name,
+        zone=zone,
+        accelerator_type=node.get("acceleratorType", ""),
+        runtime_version=node.get("runtimeVersion"),
+        service_account=node.get("serviceAccount", {}).get("email"),
+        network=network.get("network"),
+        subnetwork=network.get("subnetwork"),
+        data_disks=[
+            {"disk": disk.get("sourceDisk", ""), "mode": disk.get("mode", "").lower().replace("_", "-")}
+            for disk in node.get("dataDisks", [])
+        ],
+        public_ip=network.get("enableExternalIps", False),
+        tags=sorted(node.get("tags", [])),
+        labels=node.get("labels", {}),
+        metadata=node.get("metadata", {}),
+        **of_the_request,
+    )
+
+
+def node_names(name: str, count: int) -> list[str]:
+    return [name] if count == 1 else [f"{name}-{index}" for index in range(count)]
+
+
+def is_lost(node: Json) -> bool:
+    return node.get("state") in ("PREEMPTED", "TERMINATED")
+
+
+def failure(message: str, project: str, code: int = 0) -> Failure:
+    """A stock-out and a lack of quota have the same code. Only Google's words tell them apart."""
+    words = own_words(message, project)
+    if CLOSED_QUEUE in words:
+        message += (
+            ". This is not about your roles: the project has no access to that type in this zone. "
+            "Try another zone or size, or ask Google for access."
+        )
+    is_final = re.search("quota|billing|permission", words)
+    may_pass = code in _TRANSIENT_CODES or re.search("capacity|stock|expired", words)
+    return Failure(message, bool(may_pass and not is_final), "quota" in words)
+
+
+def edits(node: Json, wanted: SliceSpec, earlier: list[SliceSpec]) -> Json:
+    """The fields that must change. What no spec of ours has set, such as `ssh-keys`, is someone else's."""
+
+    def merge(field: str) -> dict[str, str]:
+        ours = {key for spec in earlier for key in getattr(spec, field)} - {names.LOGIN_KEYS}
+        theirs = {key: value for key, value in node.get(field, {}).items() if key not in ours}
+        return {**theirs, **getattr(wanted, field)}
+
+    now, our_tags = spec_of(node), {tag for spec in earlier for tag in spec.tags}
+    changes = {
+        "labels": (now.labels, merge("labels")),
+        "metadata": (now.metadata, merge("metadata")),
+        "tags": (now.tags, sorted(set(now.tags) - our_tags | set(wanted.tags))),
+        "networkConfig": ({"enableExternalIps": now.public_ip}, {"enableExternalIps": wanted.public_ip}),
+    }
+    return {field: new for field, (old, new) in changes.items() if old != new}

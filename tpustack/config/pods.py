@@ -1,0 +1,149 @@
+"""The pod templates of a Ray head and its TPU workers."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tpustack.config import gke_machines
+from tpustack.config.gke import GkeConfig, WorkloadConfig
+
+Manifest = dict[str, Any]
+
+ACCELERATOR_LABEL = "cloud.google.com/gke-tpu-accelerator"
+TOPOLOGY_LABEL = "cloud.google.com/gke-tpu-topology"
+CAPACITY_LABEL = "tpustack/capacity"  # on our pools, so that a pod can also ask for "not spot"
+CHIPS = "google.com/tpu"
+HF_SECRET, HF_SECRET_KEY = "hf-secret", "hf_api_token"
+CODE_FOLDER = "/mnt/tpustack"
+
+_HEAD_PORTS = {"gcs-server": 6379, "dashboard": 8265, "client": 10001}
+_V6E_MULTI_HOST: list[Manifest] = [
+    {"name": "NODE_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}},
+    {"name": "VBAR_CONTROL_SERVICE_URL", "value": "$(NODE_IP):8353"},
+    {"name": "JAX_PLATFORMS", "value": "tpu,cpu"},
+    {"name": "ENABLE_PJRT_COMPATIBILITY", "value": "true"},
+]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a workload's pods get from the rest of the stack."""
+
+    gke: GkeConfig
+    service_account: str = "default"
+    read_only_buckets: frozenset[str] = frozenset()
+    auth_env: list[Manifest] = field(default_factory=list)
+    code_config_map: str | None = None
+
+
+def from_secret(variable: str, secret: str, key: str, **options: bool) -> Manifest:
+    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key, **options}}}
+
+
+def head_template(workload: WorkloadConfig, around: Surroundings) -> Manifest:
+    container = {
+        "name": "ray-head",
+        "ports": [{"name": name, "containerPort": port} for name, port in _HEAD_PORTS.items()],
+        "resources": _resources(gke_machines.Size(workload.head.cpu, workload.head.memory_gb), around.gke),
+    }
+    template = _template(workload, around, container, [])
+    # Ray's cluster dies with its head, so the autoscaler must not move it to save a node.
+    stay = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
+    return dict(merge(template, {"metadata": stay, "spec": workload.head_pod_spec}))
+
+
+def worker_template(workload: WorkloadConfig, around: Surroundings) -> Manifest:
+    tpu = workload.accelerator
+    threads = min((pool.threads_per_core or 2 for pool in around.gke.pools_for(workload)), default=None)
+    container: Manifest = {
+        "name": "ray-worker",
+        "resources": _resources(
+            gke_machines.tpu_pod(tpu, threads), around.gke, {CHIPS: str(tpu.chips_per_host)}
+        ),
+    }
+    env: list[Manifest] = []
+    if tpu.generation.name == "v6e" and tpu.hosts > 1:
+        env += _V6E_MULTI_HOST
+        container["ports"] = [{"name": "mxla", "containerPort": 8081}]
+    # GKE's webhook adds the other MEGASCALE variables. Only multi-host pods get the names that those use.
+    if workload.count > 1 and tpu.hosts > 1 and not workload.autoscales:
+        env.append({"name": "MEGASCALE_NUM_SLICES", "value": str(workload.count)})
+    template = _template(workload, around, container, env)
+    template["spec"]["nodeSelector"] = {
+        ACCELERATOR_LABEL: tpu.gke_accelerator,
+        TOPOLOGY_LABEL: tpu.topology,
+        **_capacity_selector(workload, around.gke),
+    }
+    return {**template, "spec": merge(template["spec"], workload.pod_spec)}
+
+
+def merge(base: Any, override: Any) -> Any:
+    """Sections merge by key, and lists of named items by name. Anything else is replaced."""
+    if isinstance(base, dict) and isinstance(override, dict):
+        return {**base, **{key: merge(base.get(key), value) for key, value in override.items()}}
+    if _has_names(base) and _has_names(override):
+        return list(merge(*({item["name"]: item for item in each} for each in (base, override))).values())
+    return override
+
+
+def _has_names(items: Any) -> bool:
+    return isinstance(items, list) and all(isinstance(item, dict) and "name" in item for item in items)
+
+
+def _template(
+    workload: WorkloadConfig, around: Surroundings, container: Manifest, env: list[Manifest]
+) -> Manifest:
+    # Optional and always there, so that setting the token later edits no job, which would run it again.
+    token = from_secret("HF_TOKEN", HF_SECRET, HF_SECRET_KEY, optional=True)
+    # Kubernetes would expand $(NAME).
+    users = [{"name": name, "value": value.replace("$", "$$")} for name, value in workload.env.items()]
+    volumes: dict[str, Manifest] = {"/dev/shm": {"name": "shared-mem", "emptyDir": {"medium": "Memory"}}}
+    if around.code_config_map:
+        volumes[CODE_FOLDER] = {"name": "code", "configMap": {"name": around.code_config_map}}
+    for index, bucket in enumerate(workload.buckets):
+        volumes[f"/gcs/{bucket}"] = {"name": f"bucket-{index}", "csi": _bucket_driver(bucket, around)}
+    container = {
+        **container,
+        "image": workload.ray_image,
+        "env": list({each["name"]: each for each in [*env, token, *users, *around.auth_env]}.values()),
+        "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
+    }
+    return {
+        # KubeRay drops an empty section, which a refresh would then show as a change.
+        "metadata": {"annotations": _sidecar_annotations(around.gke)} if workload.buckets else {},
+        "spec": {
+            "serviceAccountName": around.service_account,
+            "containers": [container],
+            "volumes": list(volumes.values()),
+        },
+    }
+
+
+def _bucket_driver(bucket: str, around: Surroundings) -> Manifest:
+    return {
+        "driver": "gcsfuse.csi.storage.gke.io",
+        "readOnly": bucket in around.read_only_buckets,
+        "volumeAttributes": {"bucketName": bucket, "mountOptions": "implicit-dirs,uid=1000"},  # Ray's user
+    }
+
+
+def _sidecar_annotations(gke: GkeConfig) -> dict[str, str]:
+    """The sidecar stages each file that is written, so its default limits would cap a checkpoint's size."""
+    limits = {"cpu": "0", "memory": "0", "ephemeral-storage": "0"}
+    if gke.is_autopilot:  # where a container cannot go without limits
+        limits = {"cpu": "2", "memory": "4Gi", "ephemeral-storage": "2Gi"}
+    return {"gke-gcsfuse/volumes": "true", **{f"gke-gcsfuse/{name}-limit": at for name, at in limits.items()}}
+
+
+def _capacity_selector(workload: WorkloadConfig, gke: GkeConfig) -> dict[str, str]:
+    if not gke.is_autopilot:
+        return {CAPACITY_LABEL: workload.capacity} if workload.capacity else {}
+    if workload.reservation:
+        return {"cloud.google.com/reservation-name": workload.reservation}
+    return {"cloud.google.com/gke-spot": "true"} if workload.capacity == "spot" else {}
+
+
+def _resources(size: gke_machines.Size, gke: GkeConfig, more: dict[str, str] | None = None) -> Manifest:
+    amounts = {"cpu": f"{size.cpu:g}", "memory": f"{size.memory_gb:g}G", **(more or {})}
+    if gke.is_autopilot:  # JAX overflows its default of 1Gi, and a pod gets 10Gi with its sidecars
+        amounts["ephemeral-storage"] = "7Gi"
+    return {"requests": amounts, "limits": dict(amounts)}

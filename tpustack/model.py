@@ -1,0 +1,131 @@
+"""Slices, the head and their hosts, as every layer sees them."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tpustack import catalog, names
+from tpustack.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Where a stack's calls go."""
+
+    project: str
+    local_folder: str | None = None
+
+    @property
+    def emulator(self) -> Path | None:
+        """The local cloud's folder. TPUSTACK_EMULATOR points a Google Cloud stack at one."""
+        folder = self.local_folder or os.environ.get("TPUSTACK_EMULATOR")
+        return Path(folder) if folder else None
+
+
+@dataclass(frozen=True)
+class Person:
+    user: str  # on their own machine, so two people can share it
+    account: str | None = None  # at Google
+
+    def __str__(self) -> str:
+        return f"{self.user} ({self.account})" if self.account else self.user
+
+
+@dataclass(frozen=True)
+class Head:
+    """The VM that Ray's head runs on."""
+
+    name: str
+    cloud_name: str
+    zone: str
+
+    ray, host_count, count, chips_per_host = True, 1, 1, 0
+
+    def label(self, worker: int) -> str:
+        return "the head"
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Its addresses come from the cloud when first needed."""
+
+    name: str
+    cloud_name: str
+    zone: str
+    type: str
+    count: int = 1
+    capacity: str = "on-demand"
+    ray: bool = False
+    tenure: str = names.DECLARED
+    renamed_from: str | None = None
+    # The rest is for what `allocate` and `adopt` add, which is in no inventory.
+    user: str | None = None
+    account: str | None = None
+    allocation_id: str | None = None
+    lent_by: str | None = None  # the declared slice behind a lease
+    deadline: float | None = field(default=None, compare=False, repr=False)
+    deadline_problem: str | None = field(
+        default=None, compare=False, repr=False
+    )  # why the cloud may not keep it
+
+    @property
+    def chips_per_host(self) -> int:
+        return catalog.accelerator(self.type).chips_per_host
+
+    @property
+    def host_count(self) -> int:
+        return catalog.accelerator(self.type).hosts * self.count
+
+    @property
+    def owner(self) -> Person:
+        return Person(str(self.user), self.account)
+
+    def belongs_to(self, person: Person) -> bool:
+        """The account decides where there is one on record."""
+        return self.account == person.account if self.account else self.user == person.user
+
+    def has_expired(self, now: float) -> bool:
+        return self.deadline is not None and self.deadline <= now
+
+    def label(self, worker: int) -> str:
+        return f"worker {worker} of {self.name}"
+
+
+HostGroup = Slice | Head  # what --tpu-name picks
+
+
+@dataclass(frozen=True)
+class Route:
+    """The way to one host, as a back end gives it to a transport."""
+
+    part: int  # which slice of a multislice
+    address: str
+    port: int
+    user: str
+    host_key: str
+    public_address: str | None = None
+    tunnel: list[str] | None = None  # a command that reaches the port over its standard input and output
+
+
+@dataclass(frozen=True)
+class Host:
+    group: HostGroup
+    worker: int  # numbered straight through a multislice
+    part: int
+    address: str  # as the other hosts reach it
+    alias: str  # as its transport knows it
+    identity: str = ""  # what its runner must find there
+    first: "Host | None" = None  # the others are reached through the first, so one tunnel serves them all
+
+    @property
+    def label(self) -> str:
+        return self.group.label(self.worker)
+
+
+def choose_workers(worker: str, group: HostGroup) -> list[int]:
+    if worker.lower() == "all":
+        return list(range(group.host_count))
+    if worker not in map(str, range(group.host_count)):
+        valid = "0" if group.host_count == 1 else f"0 to {group.host_count - 1}"
+        raise ConfigError(f"{group.name} has no worker {worker}. Use {valid}, or all.")
+    return [int(worker)]

@@ -1,1 +1,0 @@
-"""What `status`, `wait`, `cost` and `doctor` find out."""

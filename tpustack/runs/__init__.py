@@ -1,0 +1,1 @@
+"""Commands on hosts: the workspace, sync, execute, watch and Ray jobs."""

@@ -1,0 +1,63 @@
+"""Shows or follows the logs of a workload's pods."""
+
+import subprocess
+from contextlib import ExitStack
+
+from tpustack import parallel
+from tpustack.errors import ConfigError, TpustackError
+from tpustack.runs.output import Output
+from tpustack.slices.gke_cluster import Cluster
+from tpustack.slices.gke_health import Object, WorkloadHealth
+from tpustack.slices.selection import Selection
+from tpustack.state.inventory import Workload
+
+
+def show_logs(
+    selection: Selection, workload: Workload, source: str | None, lines: int, *, follow: bool
+) -> None:
+    """`run` is a RayJob's output, which outlives its cluster. Without --worker, the others are the head's."""
+    cluster = Cluster(selection.stack)
+    source = source or ("run" if workload.is_job and not selection.worker else "ray")
+    if source == "run" and not workload.is_job:
+        raise ConfigError(f"{workload.name} is a RayCluster. For a job's output, use `tpustack job-logs`.")
+    if source == "run":
+        subjects = [[f"job/{workload.name}"]]
+    else:
+        pods = _choose_pods(cluster.look([workload])[0], selection.worker)
+        subjects = [[pod["metadata"]["name"], f"--container={_container(pod, source)}"] for pod in pods]
+    options = [f"--tail={lines}", f"--follow={str(follow).lower()}"]
+    processes: list[subprocess.Popen[bytes]] = []
+
+    def relay(index: int) -> None:
+        process, output = processes[index], Output(selection.write, index if len(processes) > 1 else None)
+        assert process.stdout
+        for line in process.stdout:
+            output.write(line)
+        output.finish()
+        if process.wait():
+            raise TpustackError(f"Cannot read the log of {subjects[index][0]}. See `tpustack status`.")
+
+    with ExitStack() as stopping:
+        for subject in subjects:
+            command = cluster.kubectl.command("logs", *subject, *options)
+            processes.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE))
+            stopping.callback(processes[-1].terminate)
+        parallel.results(relay, range(len(processes)))
+
+
+def _choose_pods(health: WorkloadHealth, worker: str | None) -> list[Object]:
+    choices = {
+        "": [health.head] if health.head else [],
+        "all": health.workers,
+        **{str(number): [pod] for number, pod in enumerate(health.workers)},
+    }
+    if not (chosen := choices.get((worker or "").lower())):
+        what = f"worker {worker}" if worker else "head"
+        raise ConfigError(f"{health.workload.name} has no {what} now. {health.headline}.")
+    return chosen
+
+
+def _container(pod: Object, source: str) -> str:
+    """A worker starts up by waiting for the head, in its last init container."""
+    waiting = pod["spec"].get("initContainers", [])[-1:] if source == "startup" else []
+    return str((waiting or pod["spec"]["containers"])[0]["name"])

@@ -1,0 +1,134 @@
+"""Ray jobs, through the job server's REST API, so that the client needs no Ray of its own."""
+
+import asyncio
+import hashlib
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import requests
+
+from tpustack import clock
+from tpustack.errors import ConfigError, HostUnreachable, TpustackError
+from tpustack.runs.ray import package
+from tpustack.runs.ray.dashboard import Dashboard
+from tpustack.text import Write
+
+_VARIABLES_PREFIX = f". ./{package.SHELL_VARIABLES}; "
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    status: str
+    command: str
+    user: str
+    started: float | None
+    message: str
+    exit_code: int | None
+
+    @property
+    def is_over(self) -> bool:
+        return self.status in ("SUCCEEDED", "FAILED", "STOPPED")
+
+    @property
+    def exit_status(self) -> int:
+        if self.status == "SUCCEEDED":
+            return 0
+        return self.exit_code if self.exit_code and self.exit_code > 0 else 1
+
+
+class Jobs:
+    def __init__(self, dashboard: Dashboard) -> None:
+        self._url = f"{dashboard.url}/api"
+        self._headers = {"Authorization": f"Bearer {dashboard.token}"} if dashboard.token else {}
+        self._session = requests.Session()
+        self._session.trust_env = False  # a proxy cannot reach our end of the tunnel
+
+    def submit(
+        self, archive: Path, command: str, folder: Path, *, user: str, has_variables: bool, pip: list[str]
+    ) -> str:
+        """`folder` is where, inside the archive, the command starts."""
+        content = archive.read_bytes()
+        name = f"_ray_pkg_{hashlib.sha1(content).hexdigest()}.zip"
+        self._call("PUT", f"packages/gcs/{name}", data=content)
+        runtime_env: dict[str, Any] = {"working_dir": f"gcs://{name}"}
+        if pip:
+            runtime_env["pip"] = {"packages": pip, "pip_check": False}
+        if folder.parts:
+            command = f"cd {shlex.quote(str(folder))} || exit; {command}"
+        if has_variables:
+            command = _VARIABLES_PREFIX + command
+            runtime_env["worker_process_setup_hook"] = package.WORKER_HOOK
+        job = {"entrypoint": command, "runtime_env": runtime_env, "metadata": {"user": user}}
+        return str(self._call("POST", "jobs/", json=job).json()["submission_id"])
+
+    def all(self) -> list[Job]:
+        jobs = [_job(each) for each in self._call("GET", "jobs/").json() if each["submission_id"]]
+        return sorted(jobs, key=lambda job: job.started or 0)
+
+    def get(self, job_id: str) -> Job:
+        if job := next((job for job in self.all() if job.id == job_id), None):
+            return job
+        raise ConfigError(f"There is no job {job_id}. `tpustack jobs` lists them.")
+
+    def logs(self, job_id: str) -> str:
+        return str(self._call("GET", f"{self._path(job_id)}/logs").json()["logs"])
+
+    def follow(self, job_id: str, write: Write) -> Job:
+        """Passes the log on until the job ends."""
+        import aiohttp
+
+        async def stream(url: str) -> None:
+            async with aiohttp.ClientSession(headers=self._headers) as client, client.ws_connect(url) as log:
+                async for message in log:
+                    if message.type is aiohttp.WSMsgType.TEXT:
+                        write(message.data.encode(), "out")
+
+        try:
+            asyncio.run(stream(f"{self._url}/{self._path(job_id)}/logs/tail"))
+        except aiohttp.ClientError as error:
+            raise _silent(error) from None
+        return self._await_end(job_id)
+
+    def stop(self, job_id: str) -> Job:
+        self._call("POST", f"{self._path(job_id)}/stop")
+        return self._await_end(job_id)
+
+    def _await_end(self, job_id: str) -> Job:
+        for _ in clock.attempts(60, longest_pause=1):
+            if (job := self.get(job_id)).is_over:
+                return job
+        raise TpustackError(f"Job {job_id} is still {job.status}. See `tpustack job-logs {job_id} --follow`.")
+
+    def _path(self, job_id: str) -> str:
+        return f"jobs/{quote(self.get(job_id).id, safe='')}"
+
+    def _call(self, method: str, path: str, **body: Any) -> requests.Response:
+        try:
+            response = self._session.request(
+                method, f"{self._url}/{path}", headers=self._headers, timeout=600, **body
+            )
+        except requests.RequestException as error:
+            raise _silent(error) from None
+        if not response.ok:
+            raise TpustackError(f"Ray's job server answered {response.status_code}: {response.text}")
+        return response
+
+
+def _job(details: dict[str, Any]) -> Job:
+    return Job(
+        id=details["submission_id"],
+        status=details["status"],
+        command=details["entrypoint"].removeprefix(_VARIABLES_PREFIX),
+        user=(details.get("metadata") or {}).get("user", ""),
+        started=details.get("start_time") and details["start_time"] / 1000,
+        message=details.get("message") or "",
+        exit_code=details.get("driver_exit_code"),
+    )
+
+
+def _silent(error: Exception) -> HostUnreachable:
+    return HostUnreachable(f"Ray's job server does not answer ({error}). See `tpustack status`.")

@@ -1,0 +1,89 @@
+"""Checks the upload and the cluster, and then submits."""
+
+import getpass
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tpustack import catalog
+from tpustack.errors import TpustackError
+from tpustack.model import Head
+from tpustack.runner import lease
+from tpustack.runner.tpu_lock import describe
+from tpustack.runs.ray import package
+from tpustack.runs.ray.dashboard import open_dashboard
+from tpustack.runs.ray.jobs import Jobs
+from tpustack.slices import gke_cluster
+from tpustack.slices.health import require_ready
+from tpustack.slices.selection import Selection
+from tpustack.state.inventory import Workload
+
+
+@contextmanager
+def submitted(
+    selection: Selection, command: str, variables: Mapping[str, str], excludes: Sequence[str], *, force: bool
+) -> Iterator[tuple[Jobs, str]]:
+    """The new job's id, and a client that stays connected."""
+    workspace, workload = selection.workspace, selection.ray_cluster()
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "workspace.zip")
+        package.write_archive(archive, workspace.root, [*workspace.excludes, *excludes], variables)
+        if not force:
+            try:
+                _check_workload(selection, workload) if workload else _check_slices(selection)
+            except TpustackError as error:
+                advice = "Nothing was submitted. Run `tpustack wait`, or submit with --force."
+                raise TpustackError(f"{error}\n{advice}") from None
+        with open_dashboard(selection) as dashboard:
+            jobs, folder = Jobs(dashboard), workspace.cwd.relative_to(workspace.root)
+            job_id = jobs.submit(
+                archive,
+                command,
+                folder,
+                user=getpass.getuser(),
+                has_variables=bool(variables),
+                pip=workload.pip if workload else [],
+            )
+            archive.unlink()  # it holds the variables
+            yield jobs, job_id
+
+
+def only_type(selection: Selection) -> str | None:
+    """Of the slices that a job can land on, if they all have one."""
+    if workload := selection.ray_cluster():
+        return workload.type
+    types = {each.type for each in selection.stack.inventory.slices.values() if each.ray}
+    return types.pop() if len(types) == 1 else None
+
+
+def _check_workload(selection: Selection, workload: Workload) -> None:
+    """With no worker up, the job waits for a slice. With only some, it would hang."""
+    (health,) = gke_cluster.Cluster(selection.stack).look([workload])
+    hosts = catalog.accelerator(workload.type).hosts
+    if health.hosts_ready % hosts and health.hosts_ready < health.hosts:
+        gke_cluster.require_ready([health])
+    if hosts > 1 and not health.hosts:
+        selection.report(
+            f"warning: {workload.name} adds a slice only when a job asks for all {hosts} hosts at once."
+        )
+
+
+def _check_slices(selection: Selection) -> None:
+    """A job on part of a slice hangs. A slice with no hosts yet only makes the job wait."""
+    in_ray = [each for each in selection.stack.inventory.groups.values() if each.ray]
+    with selection.directory.inspector(in_ray) as inspector:
+        healths = inspector.look()
+    require_ready([health for health in healths if health.hosts or isinstance(health.group, Head)])
+    for health in healths:
+        if not health.hosts:
+            selection.report(f"warning: {health.headline}. A job that needs it will wait.")
+        runs = [holder for host in health.hosts for holder in host.holders if holder.get("ours")]
+        if health.lease:
+            selection.report(
+                f"warning: {health.group.name}: {lease.describe(health.lease)}. A job on it will wait."
+            )
+        elif runs:
+            selection.report(
+                f"warning: Ray thinks that {health.group.name} is free, but {describe(runs[:1])}."
+            )

@@ -1,0 +1,1 @@
+"""Slices through their life: naming, allocating, reaching, checking, healing and deleting them."""

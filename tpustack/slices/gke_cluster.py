@@ -1,0 +1,113 @@
+"""A stack's GKE cluster, as tasks use it."""
+
+import base64
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tpustack import clock, parallel
+from tpustack.errors import ConfigError, HostUnreachable, TpustackError
+from tpustack.paths import write_atomically
+from tpustack.slices.gke_health import Object, WorkloadHealth, assess, is_ready
+from tpustack.state.inventory import Workload
+from tpustack.state.stack import Stack
+from tpustack.text import without_repeats
+from tpustack.transport import kubectl
+
+
+class Cluster:
+    def __init__(self, stack: Stack) -> None:
+        gke = stack.inventory.gke or stack.refresh().gke
+        if not gke:
+            raise ConfigError(
+                f"Stack {stack.name} has no GKE cluster. Add tpustack:gke, then run `pulumi up`."
+            )
+        self._gke, self._report = gke, stack.report
+        file = stack.folder / "kubeconfig"
+        write_atomically(file, kubectl.kubeconfig(gke.endpoint, gke.certificate))
+        self.kubectl = kubectl.Kubectl(file)
+
+    def look(self, workloads: list[Workload]) -> list[WorkloadHealth]:
+        objects = self.kubectl.get("rayclusters,rayjobs,pods,events")["items"]
+        return [assess(workload, objects) for workload in workloads]
+
+    def wait(self, workloads: list[Workload], timeout: float) -> list[WorkloadHealth]:
+        progress = {workload.name: without_repeats(self._report) for workload in workloads}
+        for _ in clock.attempts(timeout, longest_pause=5):
+            healths = self.look(workloads)
+            for health in healths:
+                why = f" ({health.problems[0]})" if health.problems else ""
+                progress[health.workload.name](health.headline + why)
+            if all(health.is_ready or health.has_failed for health in healths):
+                break
+        return healths
+
+    @contextmanager
+    def dashboard(self, workload: Workload, port: int) -> Iterator[tuple[str, str | None]]:
+        """The local URL of the head's dashboard, and its token."""
+        (health,) = self.look([workload])
+        if not (health.head and is_ready(health.head)):
+            advice = "`tpustack logs` has its output." if health.is_ready else " ".join(health.problems[:1])
+            raise TpustackError(f"{workload.name} is {health.state}, and has no running head. {advice}")
+        selector = f"--selector=ray.io/cluster={health.cluster},ray.io/node-type=head"
+        if not (services := self.kubectl.get("services", selector)["items"]):
+            raise TpustackError(f"{workload.name} has no head service yet. Run `tpustack wait`.")
+        token = self._token(health.head)
+        with self._forward(f"service/{services[0]['metadata']['name']}", f"{port or ''}:8265") as address:
+            yield f"http://{address}", token
+
+    def add_to_user_kubeconfig(self, *, make_current: bool) -> str:
+        """Through kubectl, which knows KUBECONFIG and keeps every other entry. Returns the context's name."""
+        users, name = kubectl.Kubectl(None), self._gke.context
+        with tempfile.NamedTemporaryFile() as certificate:
+            certificate.write(base64.b64decode(self._gke.certificate))
+            certificate.flush()
+            server = [f"--server=https://{self._gke.endpoint}", f"--certificate-authority={certificate.name}"]
+            users.run("config", "set-cluster", name, *server, "--embed-certs")
+        login = {
+            "command": kubectl.AUTH_PLUGIN,
+            "api-version": kubectl.AUTH_API,
+            "arg": kubectl.AUTH_ARGUMENT,
+        }
+        users.run(
+            "config", "set-credentials", name, *(f"--exec-{key}={value}" for key, value in login.items())
+        )
+        users.run("config", "set-context", name, f"--cluster={name}", f"--user={name}")
+        if make_current:
+            users.run("config", "use-context", name)
+        return name
+
+    @contextmanager
+    def _forward(self, service: str, ports: str) -> Iterator[str]:
+        command = self.kubectl.command("port-forward", "--address=127.0.0.1", service, ports)
+        forward = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        assert forward.stdout
+        try:
+            printed = ""
+            while not (address := re.search(r"Forwarding from (\S+)", printed)):
+                if not (line := forward.stdout.readline()):
+                    raise HostUnreachable(f"Cannot forward a port to {service}: {printed.strip()}")
+                printed += line
+            parallel.start(forward.stdout.read)  # it prints a line for every connection
+            yield address[1]
+        finally:
+            forward.terminate()
+            forward.wait()
+
+    def _token(self, head: Object) -> str | None:
+        """From wherever the head gets it: our Secret, or the one that KubeRay made."""
+        for variable in head["spec"]["containers"][0].get("env", []):
+            if variable["name"] == "RAY_AUTH_TOKEN":
+                source = variable["valueFrom"]["secretKeyRef"]
+                secret = self.kubectl.get("secret", source["name"])
+                return base64.b64decode(secret["data"][source["key"]]).decode()
+        return None
+
+
+def require_ready(healths: list[WorkloadHealth]) -> None:
+    if troubled := [health for health in healths if not health.is_ready]:
+        raise TpustackError("\n".join("\n  ".join([each.headline, *each.problems[:8]]) for each in troubled))

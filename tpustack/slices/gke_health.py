@@ -1,0 +1,118 @@
+"""What a RayCluster's or RayJob's objects say about it. Pure functions over kubectl's JSON."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tpustack.state.inventory import Workload
+
+Object = dict[str, Any]
+
+_FAILED = ("Failed", "ValidationFailed")
+_TELLING_EVENTS = ("NotTriggerScaleUp", "FailedScaleUp", "TriggeredScaleUp", "FailedMount")
+
+
+@dataclass(frozen=True)
+class WorkloadHealth:
+    workload: Workload
+    state: str
+    cluster: str | None = None  # a job's RayCluster has a generated name
+    head: Object | None = None
+    workers: list[Object] = field(default_factory=list)  # in the order that --worker counts
+    hosts: int = 0  # how many workers it wants now
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def hosts_ready(self) -> int:
+        return sum(map(is_ready, self.workers))
+
+    @property
+    def has_failed(self) -> bool:
+        return self.state in ("failed", "missing")
+
+    @property
+    def is_ready(self) -> bool:
+        return self.state in ("ready", "running", "succeeded", "stopped")
+
+    @property
+    def headline(self) -> str:
+        hosts = f", {self.hosts_ready} of {self.hosts} hosts ready" if self.hosts else ""
+        return f"{self.workload.name}: {self.state}{hosts}"
+
+
+def assess(workload: Workload, objects: list[Object]) -> WorkloadHealth:
+    def named(kind: str, name: str | None) -> Object | None:
+        return next((each for each in objects if (each["kind"], _name(each)) == (kind, name)), None)
+
+    declared = named(workload.kind, workload.name)
+    if declared is None:
+        return WorkloadHealth(workload, "missing", problems=["It was deleted. Run `pulumi up --refresh`."])
+    job = declared.get("status", {}) if workload.is_job else {}
+    cluster_name = job.get("rayClusterName") if workload.is_job else workload.name
+    cluster = named("RayCluster", cluster_name)
+    pods = [
+        each
+        for each in objects
+        if each["kind"] == "Pod" and cluster_name and _label(each, "ray.io/cluster") == cluster_name
+        if "deletionTimestamp" not in each["metadata"]
+    ]
+    head = next((pod for pod in pods if _label(pod, "ray.io/node-type") == "head"), None)
+    workers = sorted((pod for pod in pods if pod is not head), key=_worker_order)
+    groups = cluster["spec"]["workerGroupSpecs"] if cluster else []
+    hosts = sum(group.get("replicas", 0) * group.get("numOfHosts", 1) for group in groups)
+    problems = [f"{_name(pod)}: {why_not_ready(pod, objects)}" for pod in pods if not is_ready(pod)]
+    if job.get("jobDeploymentStatus") in _FAILED:
+        state, problems = "failed", [job.get("message") or job.get("reason") or "See `tpustack logs`."]
+    elif job.get("jobDeploymentStatus") == "Complete":
+        state, problems = job.get("jobStatus", "").lower() or "stopped", []
+    elif head and is_ready(head) and sum(map(is_ready, workers)) >= hosts:
+        state = "running" if workload.is_job else "ready"
+    else:
+        state, problems = "pending", problems or [_latest_warning(cluster or declared, objects)]
+    return WorkloadHealth(workload, state, cluster_name, head, workers, hosts, problems)
+
+
+def is_ready(pod: Object) -> bool:
+    return _condition(pod, "Ready").get("status") == "True"
+
+
+def why_not_ready(pod: Object, objects: list[Object]) -> str:
+    status, scheduled = pod.get("status", {}), _condition(pod, "PodScheduled")
+    reasons = [scheduled.get("message")] if scheduled.get("status") == "False" else []
+    for container in [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]:
+        stuck = container["state"].get("waiting") or container["state"].get("terminated") or {}
+        if stuck.get("reason") not in (None, "Completed", "PodInitializing"):
+            reasons.append(f"{container['name']}: {stuck['reason']} {stuck.get('message', '')}".strip())
+    reasons += [each["message"] for each in _events(pod, objects) if each["reason"] in _TELLING_EVENTS][-1:]
+    default = "Ray is starting" if pod["spec"].get("nodeName") else "not scheduled yet"
+    return "; ".join(filter(None, reasons)) or default
+
+
+def _latest_warning(subject: Object, objects: list[Object]) -> str:
+    warnings = [event["message"] for event in _events(subject, objects) if event.get("type") == "Warning"]
+    return str(warnings[-1]) if warnings else "KubeRay has not made its pods yet"
+
+
+def _events(subject: Object, objects: list[Object]) -> list[Object]:
+    uid = subject["metadata"]["uid"]
+    events = [
+        each for each in objects if each["kind"] == "Event" and each["involvedObject"].get("uid") == uid
+    ]
+    return sorted(events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
+
+
+def _worker_order(pod: Object) -> tuple[list[int], str]:
+    """GKE's webhook names a host GROUP-SLICE-HOST."""
+    return [int(part) for part in pod["spec"].get("hostname", "").split("-") if part.isdigit()], _name(pod)
+
+
+def _condition(pod: Object, kind: str) -> Object:
+    return next((each for each in pod.get("status", {}).get("conditions", []) if each["type"] == kind), {})
+
+
+def _name(found: Object) -> str:
+    return str(found["metadata"]["name"])
+
+
+def _label(found: Object, key: str) -> str | None:
+    label: str | None = found["metadata"].get("labels", {}).get(key)
+    return label

@@ -1,0 +1,27 @@
+"""Finds the Ray head's VM."""
+
+from dataclasses import dataclass
+
+from tpustack import names
+from tpustack.backends.compute_api import ComputeApi
+from tpustack.errors import SliceLost
+from tpustack.model import Head, Route
+from tpustack.state.stack import Stack
+
+
+@dataclass
+class HeadVm:
+    stack: Stack
+    group: Head
+    has_startup_script: bool = True
+
+    @property
+    def identity(self) -> str:
+        return names.identity(self.stack.inventory.stack_id, names.HEAD)
+
+    def routes(self, public_key: str) -> list[Route]:
+        if route := ComputeApi(self.stack.inventory.cloud).route(self.group, public_key):
+            return [route]
+        raise SliceLost(
+            f"The head is lost: deleted. Replace it with `pulumi up --refresh -s {self.stack.name}`."
+        )

@@ -1,0 +1,115 @@
+"""Asks the cloud, the hosts and Ray how a stack is doing, once or until it is ready."""
+
+from typing import Any, Self
+
+from tpustack import clock, parallel
+from tpustack.errors import NoAnswer, NotReady, SliceLost, TpustackError
+from tpustack.model import Head, Host
+from tpustack.slices.hosts import HostSource, locate
+from tpustack.slices.readiness import Health, RayView, assess
+from tpustack.text import format_table, without_repeats
+from tpustack.transport import transport_of
+from tpustack.transport.base import Visit
+
+_Reports = dict[Host, Any]  # or, for a host that does not answer, the error
+
+
+class Inspector:
+    """Keeps its connections from one look to the next."""
+
+    def __init__(self, sources: list[HostSource]) -> None:
+        self._sources = sources
+        self._visits: dict[str, tuple[Visit, list[Host]]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for visit, _hosts in self._visits.values():
+            visit.close()
+
+    def look(self) -> list[Health]:
+        found, ray = parallel.outcomes(self._ask, self._sources), RayView({}, None)
+        for source, reports in zip(self._sources, found, strict=True):
+            if (
+                isinstance(source.group, Head)
+                and source.group.name in self._visits
+                and isinstance(reports, dict)
+            ):
+                visit, hosts = self._visits[source.group.name]
+                (nodes,) = visit.each(lambda session: session.ask("ray_nodes"), hosts)
+                ray = RayView(
+                    reports[hosts[0]]["versions"], None if isinstance(nodes, TpustackError) else nodes
+                )
+        return [_health(source, reports, ray) for source, reports in zip(self._sources, found, strict=True)]
+
+    def wait(self, timeout: float) -> list[Health]:
+        """Returns when waiting longer cannot help, or at the timeout."""
+        reports = [without_repeats(source.stack.report) for source in self._sources]
+        for _ in clock.attempts(timeout, first_pause=1, longest_pause=3):  # each look runs on every host
+            healths = self.look()
+            for health, report in zip(healths, reports, strict=True):
+                waiting_for = next((host.problem for host in health.hosts if host.problem), None)
+                report(health.headline + (f" ({waiting_for})" if waiting_for else ""))
+            failed = [each.group for each in healths if each.is_settled and not each.is_ready]
+            if any(isinstance(each, Head) for each in failed) or all(each.is_settled for each in healths):
+                break
+        return healths
+
+    def _ask(self, source: HostSource) -> _Reports:
+        name = source.group.name
+        if name not in self._visits:
+            self._visits[name] = transport_of(source.stack.report).visit(), locate(source)
+        visit, hosts = self._visits.pop(name)
+        reports = visit.each(lambda session: session.ask("report"), hosts)
+        # A silent host may have been preempted or replaced, so the next look asks the cloud again.
+        if any(isinstance(report, TpustackError) for report in reports):
+            visit.close()
+        else:
+            self._visits[name] = visit, hosts
+        return dict(zip(hosts, reports, strict=True))
+
+
+def _health(source: HostSource, reports: _Reports | TpustackError, ray: RayView) -> Health:
+    if isinstance(reports, NotReady):
+        return Health(source.group, reports.state)
+    if isinstance(reports, NoAnswer):
+        return Health(source.group, "unknown (the cloud does not answer)")
+    if isinstance(reports, TpustackError):
+        return Health(
+            source.group, reports.state if isinstance(reports, SliceLost) else "unknown", failure=reports
+        )
+    hosts = [
+        assess(host, each, ray, has_startup_script=source.has_startup_script)
+        for host, each in reports.items()
+    ]
+    return Health(source.group, "active", hosts)
+
+
+def require_ready(healths: list[Health]) -> None:
+    """Raises with each host that is not ready, and the end of the log that says why."""
+    lines = []
+    for health in healths:
+        if not health.is_ready:
+            lines.append(str(health.failure or health.headline))
+        troubled = [host for host in health.hosts if host.problem]
+        for host in troubled:
+            lines.append(f"  worker {host.worker}: {host.problem}")
+            if host.log and (host is troubled[0] or (host.hopeless and len(troubled) <= 4)):
+                lines += [f"    | {line}" for line in host.log.splitlines()]
+    if len({str(host.versions) for health in healths for host in health.hosts if "ray" in host.versions}) > 1:
+        rows = [
+            (
+                health.group.name if isinstance(health.group, Head) else f"{health.group.name}.{host.worker}",
+                *host.versions.values(),
+            )
+            for health in healths
+            for host in health.hosts
+            if "ray" in host.versions
+        ]
+        lines += [format_table(["HOST", "PYTHON", "RAY"], rows)] if lines else []
+    if lines:
+        kind = next((type(health.failure) for health in healths if health.failure), TpustackError)
+        error = TpustackError("\n".join(lines))
+        error.exit_code = kind.exit_code
+        raise error

@@ -1,0 +1,140 @@
+"""From a slice or the head to hosts that answer. With a warm cache this starts nothing and imports little."""
+
+import shutil
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from tpustack import clock, parallel, paths
+from tpustack.errors import HostUnreachable, SliceLost
+from tpustack.model import Host, HostGroup, Route
+from tpustack.state import cache
+from tpustack.state.stack import Stack
+from tpustack.text import silent, without_repeats
+from tpustack.transport import transport_of
+from tpustack.transport.base import KeyRefused
+
+T = TypeVar("T")
+_KEY_TIMEOUT_SECONDS = 60  # the guest agent takes a while to install a new key
+_BOOT_TIMEOUT_SECONDS = 900
+
+
+class HostSource(Protocol):
+    """Knows where one slice's hosts are, or the head is."""
+
+    stack: Stack
+    has_startup_script: bool
+
+    @property
+    def group(self) -> HostGroup: ...
+
+    @property
+    def identity(self) -> str: ...
+
+    def routes(self, public_key: str) -> list[Route]:
+        """Raises SliceLost, or NotReady."""
+
+
+def reach(
+    stack: Stack,
+    group: HostGroup,
+    attempt: Callable[[list[Host]], T],
+    source: Callable[[bool], HostSource],
+    *,
+    await_boot: bool,
+) -> T:
+    """Calls `attempt`. If a cached host fails to answer, or is another one now, asks the cloud and retries.
+
+    So `attempt` must be safe to repeat, and must not start the user's command. `source` is told whether the
+    cache has failed.
+    """
+    if known := cached(stack, group):
+        with suppress(HostUnreachable):
+            return attempt(known)
+    return attempt(_first_contact(source(bool(known)), await_boot=await_boot))
+
+
+def ask(source: HostSource, workers: slice, query: str, **arguments: Any) -> list[Any]:
+    """Those hosts' answers to a query of the runner."""
+
+    def attempt(hosts: list[Host]) -> list[Any]:
+        with closing(transport_of(source.stack.report).visit()) as visit:
+            return parallel.unless_failed(
+                visit.each(lambda each: each.ask(query, **arguments), hosts[workers])
+            )
+
+    return reach(source.stack, source.group, attempt, lambda _: source, await_boot=False)
+
+
+def cached(stack: Stack, group: HostGroup) -> list[Host]:
+    found = paths.read_cache(_file(stack.folder / group.name))
+    return _hosts(group, found) if found and found["key"] == _key(stack, group) else []
+
+
+def locate(source: HostSource) -> list[Host]:
+    """Asks the cloud, which also gets our key onto the hosts."""
+    stack, group = source.stack, source.group
+    transport, stem = transport_of(stack.report), stack.folder / group.name
+    try:
+        routes = source.routes(transport.public_key())
+    except SliceLost:
+        forget(stem)
+        raise
+    aliases = transport.learn(stem, stack.inventory.stack, stack.inventory.stack_id, routes)
+    hosts = [[route.part, route.address, alias] for route, alias in zip(routes, aliases, strict=True)]
+    found = {"key": _key(stack, group), "identity": source.identity, "hosts": hosts}
+    paths.write_cache(_file(stem), found)
+    return _hosts(group, found)
+
+
+def forget(stem: Path) -> None:
+    with suppress(OSError):
+        _file(stem).unlink(missing_ok=True)
+        transport_of(silent).forget(stem)
+
+
+def forget_stack(stack_id: str) -> None:
+    for folder in cache.folders_of(stack_id):
+        (folder.parent / cache.ONLY_STACK).unlink(missing_ok=True)
+        shutil.rmtree(folder)
+        forget(folder / "every-slice")
+
+
+def _first_contact(source: HostSource, *, await_boot: bool) -> list[Host]:
+    """Hosts that stay unreachable are left for the caller to report: it may not need them."""
+    hosts, name, report = locate(source), source.group.name, without_repeats(source.stack.report)
+    await_boot &= source.has_startup_script
+    with closing(transport_of(report).visit()) as visit:
+        for waited in clock.attempts(_BOOT_TIMEOUT_SECONDS, longest_pause=3):
+            answers = visit.each(lambda session: session.ask("boot"), hosts)
+            booting = [
+                each for each in answers if isinstance(each, str) and not each.startswith(("ok", "failed"))
+            ]
+            if any(isinstance(each, KeyRefused) for each in answers) and waited < _KEY_TIMEOUT_SECONDS:
+                report(f"Waiting for {name} to accept your key.")
+            elif booting and await_boot:
+                report(f"Waiting for the startup script of {name}: {booting[0] or 'not started'}.")
+            else:
+                break
+    for host, answer in zip(hosts, answers, strict=True):
+        if await_boot and isinstance(answer, str) and answer != "ok":
+            report(f"The startup script on {host.label}: {answer}. See `tpustack logs --source startup`.")
+    return hosts
+
+
+def _file(stem: Path) -> Path:
+    return stem.with_suffix(".hosts")
+
+
+def _key(stack: Stack, group: HostGroup) -> str:
+    return paths.short_hash(stack.inventory.stack_id, group)
+
+
+def _hosts(group: HostGroup, found: dict[str, Any]) -> list[Host]:
+    hosts: list[Host] = []
+    for worker, (part, address, alias) in enumerate(found["hosts"]):
+        hosts.append(
+            Host(group, worker, part, address, alias, found["identity"], hosts[0] if hosts else None)
+        )
+    return hosts

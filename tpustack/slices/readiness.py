@@ -1,0 +1,108 @@
+"""What "ready" means for a host. Pure functions over what the hosts and Ray report."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tpustack.errors import TpustackError
+from tpustack.model import Host, HostGroup, Slice
+
+HostReport = dict[str, Any]
+
+_CRASH_LOOP_STARTS = 6
+
+
+@dataclass(frozen=True)
+class RayView:
+    """The cluster as its head sees it."""
+
+    versions: dict[str, str]
+    nodes: list[dict[str, Any]] | None  # None while the head does not answer
+
+
+@dataclass(frozen=True)
+class HostHealth:
+    worker: int
+    problem: str | None = None
+    hopeless: bool = False  # waiting will not help
+    log: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    holders: list[dict[str, Any]] = field(default_factory=list)
+    lease: dict[str, Any] | None = None
+    ray_node: str | None = None
+
+
+@dataclass(frozen=True)
+class Health:
+    group: HostGroup
+    state: str
+    hosts: list[HostHealth] = field(default_factory=list)
+    failure: TpustackError | None = None  # why there are no hosts to ask
+
+    @property
+    def hosts_ready(self) -> int:
+        return sum(not host.problem for host in self.hosts)
+
+    @property
+    def lease(self) -> dict[str, Any] | None:
+        return self.hosts[0].lease if self.hosts else None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.hosts_ready == self.group.host_count
+
+    @property
+    def is_settled(self) -> bool:
+        """Nothing more is to be expected from waiting."""
+        if not self.hosts:
+            return self.failure is not None
+        return all(host.hopeless or not host.problem for host in self.hosts)
+
+    @property
+    def headline(self) -> str:
+        if not self.hosts:
+            return f"{self.group.name}: {self.state}"
+        return f"{self.group.name}: {self.hosts_ready} of {self.group.host_count} hosts ready"
+
+
+def assess(
+    host: Host, report: HostReport | TpustackError, ray: RayView, *, has_startup_script: bool = True
+) -> HostHealth:
+    if isinstance(report, TpustackError):
+        return HostHealth(host.worker, str(report))
+    problem, hopeless, source = _boot_problem(report["boot"] if has_startup_script else "ok")
+    if not problem and host.group.ray and not report["lease"]:
+        problem, hopeless, source = *_ray_problem(host, report["versions"], ray), "ray"
+        if problem and not hopeless and report["recent_ray_starts"] >= _CRASH_LOOP_STARTS:
+            problem, hopeless = "Ray keeps exiting", True
+    log = report["logs"][source] if problem else ""
+    node = next((node["id"] for node in ray.nodes or () if node["address"] == host.address), None)
+    return HostHealth(
+        host.worker, problem, hopeless, log, report["versions"], report["holders"], report["lease"], node
+    )
+
+
+def _boot_problem(boot: str) -> tuple[str | None, bool, str]:
+    status, _, step = boot.partition(" ")
+    problems = {
+        "ok": None,
+        "failed": f"the startup script failed at {step}",
+        "running": f"starting up: {step}",
+    }
+    return problems.get(status, "the startup script has not started"), status == "failed", "startup"
+
+
+def _ray_problem(host: Host, versions: dict[str, str], ray: RayView) -> tuple[str | None, bool]:
+    group = host.group
+    if ray.nodes is None:
+        return "Ray's head is not up", False
+    if versions != ray.versions:
+        return "its versions differ from the head's", True
+    nodes = [node["resources"] for node in ray.nodes if node["address"] == host.address]
+    if len(nodes) != 1:
+        return ("Ray runs twice on it" if nodes else "it has not joined Ray"), False
+    if (chips := int(nodes[0].get("TPU", 0))) != group.chips_per_host:
+        return f"Ray sees {chips} chips, not {group.chips_per_host}", True
+    leads_its_slice = host.worker % (group.host_count // group.count) == 0
+    if isinstance(group, Slice) and (f"TPU-{group.type}-head" in nodes[0]) != leads_its_slice:
+        return f"the resource TPU-{group.type}-head must be on a slice's first host alone", True
+    return None, False

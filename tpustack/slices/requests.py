@@ -1,0 +1,93 @@
+"""Requests for declared slices. Every step can be repeated, and none touches a stranger's."""
+
+from tpustack import clock, names
+from tpustack.backends.base import Backend, Phase, Request, SliceSpec
+from tpustack.errors import CloudError
+from tpustack.slices.gate import Gate, Order, Why, is_ours
+from tpustack.text import Report
+
+
+def find(backend: Backend, zone: str, name: str, stack_id: str) -> Request | None:
+    """One that is on record. Another stack's under the same name means that ours is gone."""
+    request = backend.get(zone, name)
+    return request if request and is_ours(request, stack_id, on_record=True) else None
+
+
+def request_slice(
+    backend: Backend, spec: SliceSpec, *, allow_replace: bool = False, on_record: bool = False
+) -> Request:
+    """Returns once the request is queued. Adopts the one that an interrupted call left behind."""
+
+    def ours(request: Request, *, on_record: bool) -> Request:
+        if not is_ours(request, spec.owner, on_record=on_record):
+            whose = "this stack did not make it" if request.owner else "nothing shows that this stack made it"
+            raise CloudError(
+                f"A request named {spec.name} exists in {spec.zone}, and {whose}. It was left alone. "
+                "Rename the slice, or set tpustack:namePrefix."
+            )
+        return request
+
+    if existing := backend.get(spec.zone, spec.name):
+        is_dead = ours(existing, on_record=on_record).phase.is_dead
+        if not (is_dead or (conflicts := _conflicts(existing.spec, spec))):
+            return existing
+        if not (is_dead or allow_replace):
+            raise CloudError(
+                f"An interrupted run left {spec.name} {existing.phase} with another {', '.join(conflicts)}. "
+                "Undo the edit to keep it, or set `allowReplace: true` on the slice to delete it."
+            )
+        Gate(backend, spec.owner).delete(
+            Order(spec.zone, spec.name, Why.DEAD if is_dead else Why.NAMED, True)
+        )
+    return ours(backend.create(spec), on_record=True)
+
+
+def await_capacity(backend: Backend, specs: list[SliceSpec], timeout: float, report: Report) -> list[str]:
+    """Returns what the user should be warned of. Edits made while a slice was queued are applied here."""
+    wanted = {(spec.zone, spec.name): spec for spec in specs}
+    seen_waiting = set[tuple[str, str]]()
+    for _ in clock.attempts(timeout):
+        found = {
+            (zone, request.spec.name): request
+            for zone in sorted({spec.zone for spec in specs})
+            for request in backend.requests(zone)
+            if is_ours(request, specs[0].owner, on_record=True)
+        }
+        if not (waiting := [key for key in wanted if key in found and found[key].phase.is_pending]):
+            break
+        seen_waiting.update(waiting)
+        report(", ".join(f"{wanted[key].labels[names.NAME_LABEL]} is {found[key].phase}" for key in waiting))
+    for key in seen_waiting & found.keys():
+        backend.edit(found[key], wanted[key])
+    return [
+        text for key, spec in wanted.items() if (text := _warning(backend, spec, found.get(key), timeout))
+    ]
+
+
+def _warning(backend: Backend, spec: SliceSpec, request: Request | None, waited: float) -> str | None:
+    name = spec.labels[names.NAME_LABEL]
+    if request is None or request.phase.is_dead:
+        state = request.summary if request else "deleted"
+        return f"Slice {name} is lost: {state}. Replace it with `pulumi up --refresh`."
+    if request.phase is Phase.ACTIVE:
+        return None
+    pending = " Your edits need its hosts: run `pulumi up` again once it is granted."
+    return (
+        f"Slice {name} is still {request.phase} after {clock.format_duration(waited)}. It stays in the "
+        "stack, and bills from the moment it is granted. `tpustack wait` follows it."
+    ) + pending * (not backend.is_up_to_date(request, spec))
+
+
+def _conflicts(have: SliceSpec, wanted: SliceSpec) -> list[str]:
+    """The fields that differ for good. The cloud spells out paths and defaults, which `wanted` may not."""
+
+    def essence(spec: SliceSpec) -> dict[str, object]:
+        named = ("runtimeVersion", "reservation", "serviceAccount", "network", "subnetwork")
+        values = spec.model_dump(by_alias=True)
+        return {
+            **{key: values[key] for key in ("acceleratorType", "nodeCount", "capacity")},
+            "dataDisks": [(disk["disk"].rpartition("/")[2], disk["mode"]) for disk in spec.data_disks],
+            **{key: values[key].rpartition("/")[2] for key in named if values[key]},
+        }
+
+    return [key for key, value in essence(wanted).items() if essence(have).get(key) != value]

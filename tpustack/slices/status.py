@@ -1,0 +1,131 @@
+"""One row for each slice, head and GKE workload."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tpustack import catalog, names, prices
+from tpustack.clock import format_duration
+from tpustack.model import Person, Slice
+from tpustack.slices.gke_health import WorkloadHealth, is_ready
+from tpustack.slices.readiness import Health
+from tpustack.text import format_table
+
+_OVERDUE_SECONDS = 600
+_HEADERS = ["NAME", "OWNER", "TYPE", "ZONE", "STATE", "READY", "HELD BY", "TIME LEFT", "PER HOUR"]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    kind: str
+    type: str | None
+    zone: str
+    state: str
+    hosts: int
+    hosts_ready: int
+    count: int = 1
+    capacity: str = "on-demand"
+    owner: str | None = None
+    account: str | None = None
+    leased_as: str | None = None
+    deadline: float | None = None
+    deadline_problem: str | None = None
+    hourly_price: float | None = None  # on demand; for spot it is the upper bound
+    problem: str | None = None
+    workers: list[dict[str, Any]] = field(default_factory=list)
+
+    def notes(self, now: float) -> list[str]:
+        of_hosts = [
+            f"{self.name}.{each['worker']}: {each['problem']}" for each in self.workers if each["problem"]
+        ]
+        is_overdue = self.deadline and self.deadline + _OVERDUE_SECONDS < now
+        why = self.deadline_problem or (is_overdue and "it has passed, and the slice is still there")
+        fix = f"It bills until `tpustack release --tpu-name {self.name}`."
+        warnings = [f"warning: The deadline of {self.name} will not delete it: {why}. {fix}"] if why else []
+        return warnings + ([self.problem] if self.problem else of_hosts[:8])
+
+
+def slice_row(health: Health) -> Row:
+    group, lease = health.group, health.lease or {}
+    row = Row(group.name, names.HEAD, None, group.zone, health.state, group.host_count, health.hosts_ready)
+    if isinstance(group, Slice):
+        tpu = catalog.accelerator(group.type)
+        row = replace(
+            row,
+            kind=group.tenure,
+            type=group.type,
+            count=group.count,
+            capacity=group.capacity,
+            owner=lease.get("user", group.user),
+            account=lease.get("account", group.account),
+            leased_as=lease.get("name"),
+            deadline=lease.get("deadline", group.deadline),
+            deadline_problem=group.deadline_problem,
+            hourly_price=round(prices.chip(tpu, group.zone) * tpu.chips * group.count, 2),
+        )
+    return replace(
+        row,
+        problem=str(health.failure) if health.failure else None,
+        workers=[
+            {
+                "worker": host.worker,
+                "problem": host.problem,
+                "versions": host.versions,
+                "holders": host.holders,
+            }
+            for host in health.hosts
+        ],
+    )
+
+
+def workload_row(health: WorkloadHealth, zone: str) -> Row:
+    workload, tpu = health.workload, catalog.accelerator(health.workload.type)
+    chips = sum(
+        int(pod["spec"]["containers"][0]["resources"]["limits"]["google.com/tpu"])
+        for pod in health.workers
+        if pod["spec"].get("nodeName")
+    )
+    return Row(
+        name=workload.name,
+        kind=workload.kind,
+        type=workload.type,
+        zone=zone,
+        state=health.state,
+        hosts=health.hosts,
+        hosts_ready=health.hosts_ready,
+        capacity=workload.capacity,
+        hourly_price=round(prices.chip(tpu, zone) * chips, 2),
+        problem="\n".join(health.problems[:8]) or None,
+        workers=[
+            {
+                "worker": number,
+                "pod": pod["metadata"]["name"],
+                "problem": None if is_ready(pod) else "not ready",
+            }
+            for number, pod in enumerate(health.workers)
+        ],
+    )
+
+
+def format_rows(rows: list[Row], me: Person, now: float) -> str:
+    return format_table(_HEADERS, [_cells(row, me, now) for row in rows])
+
+
+def _cells(row: Row, me: Person, now: float) -> list[str]:
+    holders = [each for worker in row.workers for each in worker.get("holders", [])]
+    held_by = ", ".join(dict.fromkeys(f"{each['user']}: {each['command'][:40]}" for each in holders))
+    return [
+        row.name,
+        str(Person(row.owner, None if row.account == me.account else row.account)) if row.owner else "stack",
+        f"{row.count} x {row.type}".removeprefix("1 x ") if row.type else "-",
+        row.zone,
+        f"leased as {row.leased_as}" if row.leased_as else row.state,
+        f"{row.hosts_ready}/{row.hosts}",
+        held_by.replace("\n", " ") or "-",
+        "no deadline"
+        if row.deadline_problem
+        else format_duration(row.deadline - now)
+        if row.deadline
+        else "-",
+        prices.format_price(row.hourly_price, row.capacity),
+    ]

@@ -1,0 +1,88 @@
+"""Finds and deletes what a stack has left lying about. It goes by the stack's id, so never another's."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from tpustack import names
+from tpustack.backends import google
+from tpustack.backends.base import Request
+from tpustack.slices.gate import Gate, Order, Verdict, Why, is_ours
+from tpustack.slices.records import IN_FLIGHT_SECONDS, Record, Records
+from tpustack.slices.tenures.personal import records_of
+from tpustack.state.stack import Stack
+
+
+@dataclass(frozen=True)
+class Leftover:
+    kind: str  # "request" or "expiry job"
+    name: str
+    zone: str
+    why: str
+
+
+def find(stack: Stack) -> dict[Leftover, Request | Record]:
+    records = records_of(stack)
+    # Requests first: whatever asks for a slice puts it on record before it does.
+    requests, recorded, state = records.gate.backend.requests(), records.all(), stack.read_state()
+    declared = state.declared
+    on_record = declared | {(each.slice.zone, each.slice.cloud_name) for each in recorded}
+    tracked = declared | {(each.slice.zone, each.slice.cloud_name) for each in recorded if each.is_live}
+    found: dict[Leftover, Request | Record] = {}
+    for request in requests:
+        zone, name = key = request.spec.zone, request.spec.name
+        is_being_made = name in state.pending and google.now() < request.created + IN_FLIGHT_SECONDS
+        is_wanted = (key in tracked or is_being_made) and not request.phase.is_dead
+        if is_ours(request, records.gate.stack_id, on_record=key in on_record) and not is_wanted:
+            found[Leftover("request", name, zone, "untracked, " * (key not in tracked) + request.phase)] = (
+                request
+            )
+    for record in recorded:
+        if not (record.is_live or (record.released and record.may_yet_arrive)):
+            why = "released" if record.released else "expired"
+            found[Leftover("expiry job", record.slice.cloud_name, record.slice.zone, why)] = record
+    return found
+
+
+def delete(stack: Stack, confirmed: Collection[Leftover]) -> list[Leftover]:
+    """Looks again first: the user may have thought for a long time. Returns what it has deleted."""
+    records = records_of(stack)
+
+    def is_deleted(found: Request | Record) -> bool:
+        if isinstance(found, Record):
+            return records.clear(found.slice)
+        zone, name = found.spec.zone, found.spec.name
+
+        def is_claimed() -> bool:
+            return (zone, name) in stack.read_state().declared or records.claim(name)
+
+        why = Why.DEAD if found.phase.is_dead else Why.UNCLAIMED
+        return records.gate.delete(Order(zone, name, why, True, is_claimed=is_claimed)) is not Verdict.SPARE
+
+    return [each for each, found in find(stack).items() if each in confirmed and is_deleted(found)]
+
+
+def labelled(gate: Gate, tenure: str, zone: str | None = None) -> list[Request]:
+    """With no zone, an outage in some far one holds nothing up. The records cover the zones that are ours."""
+    ours = {names.OWNER_LABEL: gate.stack_id, names.KIND_LABEL: tenure}
+    listed = gate.backend.requests(zone, reachable_only=zone is None)
+    return [each for each in listed if ours.items() <= each.spec.labels.items()]
+
+
+def personal_slices(gate: Gate, records: Records | None = None) -> dict[str, str]:
+    """The zone of each that needs the stack, whether or not it has both a request and a record."""
+    running = [each.spec for each in labelled(gate, names.PERSONAL) if not each.phase.is_dead]
+    found = [(spec.labels[names.NAME_LABEL], spec.labels[names.USER_LABEL], spec.zone) for spec in running]
+    found += [
+        (each.slice.name, str(each.slice.user), each.slice.zone)
+        for each in (records.live() if records else ())
+    ]
+    return {f"{name} ({user}'s)": zone for name, user, zone in sorted(found)}
+
+
+def clear_personal(records: Records) -> None:
+    """Once no personal slice is alive, this leaves nothing of them."""
+    for request in labelled(records.gate, names.PERSONAL):
+        records.gate.delete(Order(request.spec.zone, request.spec.name, Why.DEAD, on_record=True))
+    for record in records.all():
+        if not record.is_live:
+            records.clear(record.slice)

@@ -1,0 +1,58 @@
+"""A TPU that was made by hand, so that the inner loop can use it. Nothing here, or anywhere, deletes it."""
+
+from tpustack import catalog, names
+from tpustack.backends import backend_of
+from tpustack.backends.base import Request
+from tpustack.errors import ConfigError, TpustackError
+from tpustack.model import Slice
+from tpustack.slices.tenures.base import Silent, Tenure
+from tpustack.state.stack import Stack
+
+
+class Adopted(Tenure):
+    has_startup_script = release_ends_runs = False
+    identity = ""  # nothing of ours has marked its hosts
+
+    @classmethod
+    def allocations(cls, stack: Stack) -> tuple[list[Slice], Silent]:
+        return [each for each in stack.known.read().values() if each.tenure == names.ADOPTED], {}
+
+    def request(self) -> Request | None:
+        return self.backend.get_made_by_hand(self.group.zone, self.group.cloud_name)
+
+    @property
+    def remedy(self) -> str:
+        return f"Forget it with `tpustack release --tpu-name {self.group.name}`."
+
+    def release(self, grace: float) -> str:
+        return f"Forgot {self.group.name}. The TPU itself was left as it is."
+
+    def heal(self, timeout: int) -> bool:
+        raise ConfigError(
+            f"{self.group.name} was made by hand, so it cannot be healed. Make it again by hand."
+        )
+
+
+def adopt(stack: Stack, name: str, cloud_name: str, zone: str) -> Slice:
+    inventory, taken = stack.inventory, stack.known.read().get(name)
+    if taken and (taken.tenure, taken.cloud_name) != (names.ADOPTED, cloud_name):
+        raise ConfigError(f"{name} is {taken.owner}'s {taken.type} already. Pick another --tpu-name.")
+    if not (found := backend_of(inventory.cloud).get_made_by_hand(zone, cloud_name)):
+        raise ConfigError(
+            f"There is no TPU VM {cloud_name} in {zone} of {inventory.project}. "
+            f"`gcloud compute tpus tpu-vm list --zone {zone}` lists them."
+        )
+    if found.owner == inventory.stack_id:
+        ours = found.spec.labels[names.NAME_LABEL]
+        raise ConfigError(f"{cloud_name} belongs to this stack. Use --tpu-name {ours}.")
+    try:
+        tpu = catalog.accelerator(found.spec.accelerator_type)
+    except ValueError as error:
+        raise ConfigError(f"{cloud_name} cannot be adopted. {error}") from None
+    adopted = Slice(name, cloud_name, zone, tpu.name, tenure=names.ADOPTED, user=stack.known.me.user)
+    stack.known.add(adopted)
+    if not stack.known.is_saved:
+        raise TpustackError(
+            f"Cannot write in {stack.folder}, where adopted TPUs are listed. Is the disk full?"
+        )
+    return adopted

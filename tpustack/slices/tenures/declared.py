@@ -1,0 +1,52 @@
+"""A slice in the stack's config. Pulumi makes and deletes it."""
+
+from tpustack import clock, names
+from tpustack.backends.base import SliceSpec
+from tpustack.errors import ConfigError, SliceLost
+from tpustack.slices.gate import Gate, Order, Why
+from tpustack.slices.requests import request_slice
+from tpustack.slices.tenures.base import Tenure
+
+
+class Declared(Tenure):
+    @property
+    def identity(self) -> str:
+        return names.identity(self.stack.inventory.stack_id, self.group.renamed_from or self.group.name)
+
+    def release(self, grace: float) -> str:
+        raise ConfigError(
+            f"{self.group.name} is in the stack's config, and lives until it is removed from there."
+        )
+
+    def heal(self, timeout: int) -> bool:
+        """Repeats the last `up`'s request, so state stays true and no edit to the config slips in."""
+        spec = self._as_declared()
+        request = self.backend.get(spec.zone, spec.name)
+        if request and not request.phase.is_dead and request.owner in (None, spec.owner):
+            return False
+        gate = Gate(self.backend, spec.owner, self.stack.report)
+        gate.delete(Order(spec.zone, spec.name, Why.DEAD, on_record=True))
+        spec = self._as_declared()
+        try:
+            request_slice(self.backend, spec, on_record=True)
+        finally:  # an `up` or a `destroy` may have removed the slice in between, and missed our request
+            gate.delete(
+                Order(spec.zone, spec.name, Why.UNCLAIMED, True, is_claimed=lambda: self._is_in_state(spec))
+            )
+        self._as_declared()
+        return True
+
+    def _as_declared(self) -> SliceSpec:
+        state, name = self.stack.read_state(), self.group.cloud_name
+        if name not in state.slices or state.pending.get(name) == "deleting":
+            raise SliceLost(
+                f"Pulumi has deleted slice {self.group.name}, or is deleting it. "
+                "`pulumi up --refresh` requests it."
+            )
+        return SliceSpec.model_validate(state.slices[name])
+
+    def _is_in_state(self, spec: SliceSpec) -> bool:
+        for _ in clock.attempts(300):
+            if (state := self.stack.read_state()).pending.get(spec.name) != "deleting":
+                break
+        return spec.name in state.pending or state.slices.get(spec.name, {}).get("zone") == spec.zone

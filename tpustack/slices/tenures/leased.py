@@ -1,0 +1,117 @@
+"""A declared slice that one person has for a while. An expiring record on each host keeps it out of Ray."""
+
+from dataclasses import replace
+from typing import Any
+
+from tpustack import names, parallel
+from tpustack.backends import google
+from tpustack.errors import NotReady, SliceLost, TpustackError
+from tpustack.model import Slice
+from tpustack.slices import hosts
+from tpustack.slices.head import HeadVm
+from tpustack.slices.health import Inspector
+from tpustack.slices.readiness import Health
+from tpustack.slices.tenures.base import Silent, Tenure
+from tpustack.slices.tenures.declared import Declared
+from tpustack.state.stack import Stack
+
+Lease = dict[str, Any]  # id, name, user, account and deadline
+_FIRST, _OTHERS = slice(1), slice(1, None)  # the first host decides: it is leased first and given back last
+
+
+class Leased(Tenure):
+    has_its_own_row = False
+    at_deadline = "goes back to Ray"
+
+    @classmethod
+    def allocations(cls, stack: Stack) -> tuple[list[Slice], Silent]:
+        def lease_on(lender: Slice) -> Lease | None:
+            try:
+                return hosts.ask(Declared(stack, lender), _FIRST, "lease")[0]  # type: ignore[no-any-return]
+            except (SliceLost, NotReady):
+                return None
+            except OSError as error:  # as on a full disk
+                raise TpustackError(str(error)) from None
+
+        lenders = [each for each in stack.inventory.slices.values() if each.ray]
+        answers = list(zip(lenders, parallel.outcomes(lease_on, lenders), strict=True))
+        found = [_leased(lender, answer) for lender, answer in answers if isinstance(answer, dict)]
+        return found, {lender.name: answer for lender, answer in answers if isinstance(answer, TpustackError)}
+
+    @property
+    def _lender(self) -> Declared:
+        if lender := self.stack.inventory.slices.get(str(self.group.lent_by)):
+            return Declared(self.stack, lender)
+        raise SliceLost(
+            f"Slice {self.group.lent_by} has left the stack, and the lease {self.group.name} with it."
+        )
+
+    @property
+    def identity(self) -> str:
+        return f"{self._lender.identity}#{self.group.allocation_id}"
+
+    @property
+    def remedy(self) -> str:
+        return self._lender.remedy
+
+    def heal(self, timeout: int) -> bool:
+        return self._lender.heal(timeout)
+
+    def extend(self, ttl: int) -> Slice:
+        deadline = int(max(google.now() + ttl, self.group.deadline or 0))
+        if not all(
+            hosts.ask(self._lender, slice(None), "move_lease", id=self.group.allocation_id, deadline=deadline)
+        ):
+            raise SliceLost(
+                f"The lease {self.group.name} was released, or has expired. Run `tpustack allocate`."
+            )
+        return replace(self.group, deadline=deadline)
+
+    def release(self, grace: float | None) -> str:
+        """With a `grace`, it ends the user's runs too, as deleting a personal slice would."""
+        for workers in (_OTHERS, _FIRST):
+            hosts.ask(self._lender, workers, "end_lease", id=self.group.allocation_id, grace=grace)
+        return f"Released {self.group.name}. Slice {self.group.lent_by} goes back to Ray."
+
+
+def lease_idle(stack: Stack, lenders: list[Slice], wanted: Slice, ttl: int) -> Slice | None:
+    if not (lenders and stack.inventory.head):
+        return None
+    head = HeadVm(stack, stack.inventory.head)
+    with Inspector([head, *(Declared(stack, each) for each in lenders)]) as inspector:
+        healths = inspector.look()[1:]
+    for lender, health in zip(lenders, healths, strict=True):
+        lease = {
+            "id": wanted.allocation_id,
+            "name": wanted.name,
+            "user": wanted.user,
+            "account": wanted.account,
+            "deadline": int(google.now() + ttl),
+        }
+        is_idle = health.is_ready and not any(host.holders or host.lease for host in health.hosts)
+        if is_idle and _take(head, Declared(stack, lender), health, lease):
+            return _leased(lender, lease)
+    return None
+
+
+def _take(head: HeadVm, lender: Declared, health: Health, lease: Lease) -> bool:
+    """Ray itself has the last word: it drains a node only if nothing runs or is reserved there.
+
+    A drained node's service restarts, and rejoins once the host has no lease.
+    """
+    taken = False
+    try:
+        taken = all(
+            all(hosts.ask(lender, each, "take_lease", wanted=lease)) for each in (_FIRST, _OTHERS)
+        ) and all(hosts.ask(head, _FIRST, "drain_idle_nodes", nodes=[host.ray_node for host in health.hosts]))
+    finally:
+        if not taken:
+            Leased(lender.stack, _leased(lender.group, lease)).release(None)
+    return taken
+
+
+def _leased(lender: Slice, lease: Lease) -> Slice:
+    holder: Lease = {key: lease.get(key) for key in ("name", "user", "account", "deadline")}
+    return replace(
+        lender, ray=False, tenure=names.LEASED, allocation_id=lease["id"], lent_by=lender.name, **holder
+    )

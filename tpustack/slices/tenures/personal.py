@@ -1,0 +1,303 @@
+"""A slice that one person has requested for themselves. The cloud deletes it at its deadline."""
+
+import random
+import secrets
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from tpustack import catalog, clock, names
+from tpustack.backends import google
+from tpustack.backends.base import Failure, Phase, Rejected, Request, SliceSpec
+from tpustack.config import startup
+from tpustack.errors import CloudError, ConfigError, SliceLost, TerminalClosed, TpustackError
+from tpustack.model import Slice
+from tpustack.slices.records import Record, Records
+from tpustack.slices.tenures.base import Silent, Tenure
+from tpustack.state.engine import PulumiState
+from tpustack.state.stack import Stack
+from tpustack.text import without_repeats
+
+_RETRY_PAUSE_SECONDS = 30
+_EXPIRY_GRACE_SECONDS = 120  # for the cloud to fail a request whose queue deadline has passed
+
+
+class NameTaken(ConfigError):
+    def __init__(self, name: str, rival: Slice | None = None) -> None:
+        super().__init__(
+            f"{rival.owner} already has a {rival.type} named {name}. Use it, end it with `tpustack release`, "
+            "or pick another --tpu-name."
+            if rival
+            else f"Someone else is allocating {name}. Pick another --tpu-name."
+        )
+
+
+def records_of(stack: Stack) -> Records:
+    inventory = stack.inventory
+    return Records(inventory.cloud, inventory.stack_id, inventory.settings.scheduler_region, stack.report)
+
+
+def require_guard(stack: Stack, state: PulumiState) -> None:
+    """Only the guard keeps `destroy` from pulling the stack from under a personal slice."""
+    region = state.guard and state.guard.get("personal", True) and state.guard["schedulerRegion"]
+    if state.is_guard_changing or region != stack.inventory.settings.scheduler_region:
+        raise ConfigError(
+            f"Stack {stack.name} is being changed or destroyed, or that was interrupted. "
+            "Nothing was allocated. Let `pulumi up` finish first."
+        )
+
+
+class Personal(Tenure):
+    def __init__(self, stack: Stack, slice_: Slice) -> None:
+        super().__init__(stack, slice_)
+        self._report = without_repeats(stack.report)
+        self._recorded: set[str] = set()  # the cloud names that this process has put on record
+        self._settled: set[str] = set()  # cloud names whose request is known to be made, or refused
+
+    @classmethod
+    def allocations(cls, stack: Stack) -> tuple[list[Slice], Silent]:
+        records = records_of(stack).all() if stack.inventory.personal else []
+        return [record.slice for record in records if not record.released], {}
+
+    @property
+    def identity(self) -> str:
+        return names.identity(self.stack.inventory.stack_id, self.group.cloud_name)
+
+    def allocate(self, zones: list[str], ttl: int, timeout: int) -> Slice:
+        """Returns once the slice is granted. If it fails or is interrupted, it releases what it asked for."""
+        try:
+            self._obtain([], zones, ttl, timeout)
+            with suppress(CloudError):  # the slice matters more than the time that it spent in the queue
+                self.extend(ttl)
+            return self.group
+        except TerminalClosed:
+            if (request := self.group.cloud_name and self.request()) and request.phase.is_granted:
+                raise
+            self._give_up()
+            raise
+        except (TpustackError, KeyboardInterrupt):
+            self._give_up()
+            raise
+
+    def extend(self, ttl: int) -> Slice:
+        live = self._live()
+        deadline = int(max(google.now() + ttl, *(each.slice.deadline or 0 for each in live)))
+        # Listed again each time, because a `heal` may have added a successor, or a `release` have come first.
+        due = live
+        while due:
+            for record in due:
+                self._records.move_deadline(record, deadline)
+            live = self._live()
+            due = [each for each in live if (each.slice.deadline or 0) < deadline]
+        self.group = live[-1].slice
+        return self.group
+
+    def heal(self, timeout: int) -> bool:
+        """In its zone, and with its deadline. A failure leaves the last record, so it can be run again."""
+        live = self._live()
+        requests = [Personal(self.stack, record.slice).request() for record in live]
+        if any(request and not request.phase.is_dead for request in requests):
+            return False
+        self._settled |= {request.spec.name for request in requests if request}
+        self._obtain(live, [live[-1].slice.zone], 0, timeout)
+        self.stack.known.add(self.group)
+        return True
+
+    def release(self, grace: float = 0) -> str:
+        """Raises, and keeps the record, unless the cloud says that the slice is gone."""
+        done: set[str] = set()
+        while records := [each for each in self._all() if each.slice.cloud_name not in done]:
+            for record in records:
+                self._retire(record)
+                done.add(record.slice.cloud_name)
+        return f"Released {self.group.name}. Its slice is deleted."
+
+    @cached_property
+    def _records(self) -> Records:
+        return records_of(self.stack)
+
+    def _all(self) -> list[Record]:
+        return [each for each in self._records.all() if each.slice.allocation_id == self.group.allocation_id]
+
+    def _live(self) -> list[Record]:
+        if live := [record for record in self._all() if record.is_live]:
+            return live
+        raise SliceLost(f"{self.group.name} was released, or has expired. Run `tpustack allocate`.")
+
+    def _obtain(self, old: list[Record], zones: list[str], ttl: int, timeout: int) -> None:
+        """Goes round the zones until one grants it, the time is up, or every zone has refused for good."""
+        untried, again, refusals = list(zones), list[str](), list[str]()
+        give_up_at = clock.monotonic() + timeout
+        while True:
+            share = timeout / (len(untried) + len(again))
+            zone = untried.pop(0)
+            try:
+                self.backend.require_zone(zone)  # first, or its record could never be shown to be spent
+                old = [self._succeed(old, zone) if old else self._claim_name(zone, ttl)]
+                return self._await_grant(min(share, give_up_at - clock.monotonic()))
+            except Rejected as rejection:
+                self._report(f"{zone}: {rejection}")
+                if rejection.failure.may_pass:
+                    again.append(zone)
+                else:
+                    holders = self._quota_holders(zone) if rejection.failure.is_quota else ""
+                    refusals.append(f"{zone}: {rejection}{holders}")
+            if not (untried or again):
+                raise CloudError("\n".join(refusals))
+            if not untried:
+                untried, again = again, []
+                clock.sleep(max(min(_RETRY_PAUSE_SECONDS, give_up_at - clock.monotonic()), 0))
+            if clock.monotonic() >= give_up_at:
+                waited = f"No {self.group.type} was granted in {clock.format_duration(timeout)}."
+                raise CloudError("\n".join([*refusals, f"{waited} Try a longer --timeout, or other zones."]))
+            if old:  # with the deadline as it is now
+                old = [
+                    each for each in self._live() if each.slice.cloud_name == old[-1].slice.cloud_name
+                ] or old
+
+    def _claim_name(self, zone: str, ttl: int) -> Record:
+        """Adds the record, then looks for rivals and the guard, so of two racers at most one goes on."""
+        for _ in range(5):
+            if rivals := self._records.live(self.group.name):
+                raise NameTaken(self.group.name, rivals[0].slice)
+            if record := self._add_unopposed([], zone, google.now() + ttl):
+                self._settled.add(record.slice.cloud_name)
+                require_guard(self.stack, self.stack.read_state())
+                return record
+            clock.sleep(random.uniform(0.1, 2))
+        raise NameTaken(self.group.name)
+
+    def _succeed(self, old: list[Record], zone: str) -> Record:
+        """The successor is on record before its predecessors go, so a `release` cannot miss both."""
+        if not (record := self._add_unopposed(old, zone, max(each.slice.deadline or 0 for each in old))):
+            raise SliceLost(
+                f"{self.group.name} was released, has expired, or is being changed by someone else."
+            )
+        for each in old:
+            self._retire(each)
+        return record
+
+    def _add_unopposed(self, old: list[Record], zone: str, deadline: float) -> Record | None:
+        """A cloud name is requested once and never again, so an old deadline never hits a newer slice."""
+        settings = self.stack.inventory.settings
+        stem = f"{settings.name_prefix}-{self.group.name}"[:50].rstrip("-")
+        self.group = replace(
+            self.group, zone=zone, cloud_name=f"{stem}-{secrets.token_hex(4)}", deadline=int(deadline)
+        )
+        self._recorded.add(self.group.cloud_name)
+        record = self._records.add(self.group, settings.expiry_account)
+        now, expected = (
+            {(each.slice.cloud_name, each.slice.deadline) for each in records}
+            for records in (self._records.live(self.group.name), [record, *old])
+        )
+        if now != expected:
+            self._records.remove(record.slice)
+        return record if now == expected else None
+
+    def _await_grant(self, patience: float) -> None:
+        """Raises Rejected if this zone does not grant it."""
+        slice_, left = self.group, (self.group.deadline or 0) - google.now()
+        patience = max(min(patience, left), 1)
+        self._settled.discard(slice_.cloud_name)
+        try:
+            self.backend.create(self._spec(int(patience)))
+        except Rejected:
+            self._settled.add(slice_.cloud_name)
+            raise
+        self._settled.add(slice_.cloud_name)
+        for waited in clock.attempts(left):
+            try:
+                is_wanted, request = self._records.claim(slice_.cloud_name), self.request()
+            except CloudError as error:  # no reason to give up a place in the queue
+                self._report(f"{error} Still waiting.")
+                continue
+            if not is_wanted:  # our request may have come after the release
+                self._records.clear(slice_)
+                break
+            if (phase := _phase_unless_failed(request, overdue=waited - patience)) is Phase.ACTIVE:
+                return
+            minutes = f" for {clock.format_duration(waited // 60 * 60)}" if waited >= 60 else ""
+            self._report(f"{slice_.zone}: {phase}{minutes}")
+        raise SliceLost(f"{slice_.name} was released, or has expired, before it was granted.")
+
+    def _give_up(self) -> None:
+        """Of what this process has asked for. A `heal` may have got its user a successor meanwhile."""
+        try:
+            for record in self._all():
+                if record.slice.cloud_name in self._recorded:
+                    self._retire(record)
+        except TpustackError as error:
+            self._report(f"{error}\n{self.group.name} may still be requested. Run `tpustack release`.")
+
+    def _retire(self, record: Record) -> None:
+        self._records.release(record, settled=record.slice.cloud_name in self._settled)
+
+    def _quota_holders(self, zone: str) -> str:
+        """A request holds quota in every state, dead ones included."""
+
+        def whose(request: Request) -> str:
+            if request.owner != self.stack.inventory.stack_id:
+                return "someone else's" if request.owner else "with no label of tpustack"
+            return "this stack's" + ". `tpustack sweep` deletes it" * request.phase.is_dead
+
+        others = [each for each in self.backend.requests(zone) if each.spec.name != self.group.cloud_name]
+        lines = [
+            f"\n  {each.spec.name}: {each.spec.accelerator_type}, {each.phase}, {whose(each)}"
+            for each in others
+        ]
+        return "\nThese hold quota there:" + "".join(lines) if lines else ""
+
+    def _spec(self, patience: int) -> SliceSpec:
+        settings, slice_ = self.stack.inventory.settings, self.group
+        tpu = catalog.accelerator(slice_.type)
+        setup = startup.HostSetup(
+            self.identity,
+            settings.python_version,
+            tpu,
+            packages=settings.packages,
+            apt_packages=settings.apt_packages,
+        )
+        return SliceSpec(
+            name=slice_.cloud_name,
+            zone=slice_.zone,
+            accelerator_type=slice_.type,
+            capacity=slice_.capacity,
+            queue_deadline_seconds=patience,
+            service_account=settings.service_account,
+            network=settings.network,
+            subnetwork=settings.subnets.get(names.region_of(slice_.zone)),
+            tags=settings.network_tags,
+            labels={
+                names.OWNER_LABEL: self.stack.inventory.stack_id,
+                names.NAME_LABEL: slice_.name,
+                names.KIND_LABEL: names.PERSONAL,
+                names.USER_LABEL: str(slice_.user),
+            },
+            metadata={**settings.login_metadata, startup.SCRIPT_KEY: startup.render(setup)},
+        )
+
+
+def finish_releases(stack: Stack, name: str | None) -> list[str]:
+    """Deletes what is left of the named allocation, or the user's, after its deadline or a broken release."""
+    if not stack.inventory.personal:
+        return []
+    records = records_of(stack)
+    spent = [
+        each
+        for each in records.all(name)
+        if not each.is_live and (name or each.slice.belongs_to(stack.known.me))
+    ]
+    for record in spent:
+        records.release(record) if record.released else records.clear(record.slice)
+    return sorted({record.slice.name for record in spent})
+
+
+def _phase_unless_failed(request: Request | None, overdue: float) -> Phase:
+    if request is None:
+        raise Rejected(Failure("The request was deleted.", may_pass=False))
+    if request.phase.is_dead:
+        failure = request.failure or Failure(f"It was {request.phase}.", may_pass=True)
+        raise Rejected(replace(failure, may_pass=failure.may_pass or overdue >= 0))
+    if request.phase is Phase.QUEUED and overdue > _EXPIRY_GRACE_SECONDS:
+        raise Rejected(Failure("It is still queued.", may_pass=True))
+    return request.phase

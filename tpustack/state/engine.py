@@ -1,0 +1,83 @@
+"""The few things that tasks ask the Pulumi CLI. From 3.252 on, none needs the passphrase."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tpustack import programs
+from tpustack.errors import ConfigError, TpustackError, suggestion
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class PulumiState:
+    inventory: Values | None = None
+    slices: dict[str, Values] = field(default_factory=dict)  # the last `up`'s inputs, by cloud name
+    pending: dict[str, str] = field(default_factory=dict)  # "creating" or "deleting", by cloud name
+    guard: Values | None = None
+    is_guard_changing: bool = False
+
+    @property
+    def declared(self) -> set[tuple[str, str]]:
+        """Zones and cloud names. One that a killed `up` was replacing is only in the inventory."""
+        listed = (self.inventory or {}).get("slices", {}).values()
+        found = {(inputs["zone"], name) for name, inputs in self.slices.items()}
+        return found | {(each["zone"], each["cloudName"]) for each in listed}
+
+    @classmethod
+    def of(cls, deployment: Values) -> "PulumiState":
+        """Pulumi records an operation before it starts it. One that was killed stays until the next."""
+        resources, operations = deployment.get("resources") or [], deployment.get("pending_operations") or []
+
+        def of_type(name: str) -> list[Values]:
+            return [each for each in resources if each["type"].endswith(name)]
+
+        return cls(
+            next((each.get("outputs", {}).get("inventory") for each in of_type("pulumi:pulumi:Stack")), None),
+            {each["inputs"]["name"]: each["inputs"] for each in of_type(":QueuedResource")},
+            {
+                each["resource"]["inputs"]["name"]: each["type"]
+                for each in operations
+                if each["resource"]["type"].endswith(":QueuedResource")
+            },
+            next((each["outputs"] for each in of_type(":PersonalSlicesGuard")), None),
+            any(each["resource"]["type"].endswith(":PersonalSlicesGuard") for each in operations),
+        )
+
+
+def check_version() -> None:
+    printed = programs.output("pulumi", "version").strip()
+    if [int(part) for part in re.findall(r"\d+", printed)] < [3, 252]:
+        raise TpustackError(f"It is {printed}. Before 3.252, every task needs the passphrase. Upgrade it.")
+
+
+def read_state(project_dir: Path, stack: str) -> PulumiState:
+    if exported := _pulumi(project_dir, "stack", "export", "--stack", stack):
+        return PulumiState.of(exported["deployment"])
+    from tpustack.config.loading import stack_names
+
+    if stack in (with_a_file := stack_names(project_dir)):
+        return PulumiState()
+    raise ConfigError(f"{project_dir} has no stack {stack}. {suggestion(stack, with_a_file)}")
+
+
+def stacks_that_are_up(project_dir: Path) -> list[str]:
+    return [
+        each["name"] for each in _pulumi(project_dir, "stack", "ls", "--json") if each.get("resourceCount")
+    ]
+
+
+def _pulumi(project_dir: Path, *arguments: str) -> Any:
+    """None if there is no such stack."""
+    try:
+        return json.loads(programs.output("pulumi", *arguments, "--non-interactive", cwd=project_dir))
+    except programs.ProgramFailed as failure:
+        if re.search(r"^error: no stack named ", failure.printed, re.MULTILINE):
+            return None
+        raise TpustackError(
+            f"`pulumi {' '.join(arguments)}` failed: {failure.printed.removeprefix('error: ')}\n"
+            f"Check `pulumi whoami` and `pulumi stack ls` in {project_dir}."
+        ) from None

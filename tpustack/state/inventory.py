@@ -1,0 +1,117 @@
+"""The `inventory` stack output: what tasks know of a stack."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, TypeVar
+
+from tpustack import names
+from tpustack.errors import ConfigError
+from tpustack.model import Cloud, Head, HostGroup, Slice
+
+VERSION = 1  # goes up only when an older reader would misread it; added keys are ignored
+
+T = TypeVar("T")
+_HEAD_KEYS = {"count": 1, "capacity": "on-demand", "ray": True, "kind": names.DECLARED}  # as on a slice
+
+
+@dataclass(frozen=True)
+class PersonalSettings:
+    """What `allocate` needs to request a slice like the stack's own."""
+
+    name_prefix: str
+    zone: str
+    scheduler_region: str
+    expiry_account: str
+    python_version: str
+    network: str | None = None
+    subnets: dict[str, str] = field(default_factory=dict)  # by region
+    network_tags: list[str] = field(default_factory=list)
+    service_account: str | None = None
+    packages: list[str] = field(default_factory=list)
+    apt_packages: list[str] = field(default_factory=list)
+    login_metadata: dict[str, str] = field(default_factory=dict)
+    buckets: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    kind: str  # RayCluster or RayJob
+    type: str
+    capacity: str = "on-demand"
+    pip: list[str] = field(default_factory=list)
+
+    @property
+    def is_job(self) -> bool:
+        return self.kind == "RayJob"
+
+
+@dataclass(frozen=True)
+class Gke:
+    context: str
+    zone: str
+    endpoint: str
+    certificate: str
+
+
+@dataclass(frozen=True)
+class Inventory:
+    stack: str
+    stack_id: str
+    project: str
+    local_folder: str | None = None
+    head: Head | None = None
+    slices: dict[str, Slice] = field(default_factory=dict)
+    personal: PersonalSettings | None = None
+    gke: Gke | None = None
+    workloads: dict[str, Workload] = field(default_factory=dict)
+
+    @property
+    def cloud(self) -> Cloud:
+        return Cloud(self.project, self.local_folder)
+
+    @property
+    def settings(self) -> PersonalSettings:
+        if not self.personal:
+            raise ConfigError(
+                f"Stack {self.stack} has only GKE. For slices outside it, add `tpustack:personal: {{}}` "
+                "and run `pulumi up`."
+            )
+        return self.personal
+
+    @property
+    def groups(self) -> dict[str, HostGroup]:
+        return {**({names.HEAD: self.head} if self.head else {}), **self.slices}
+
+    def to_output(self) -> dict[str, Any]:
+        output = {"version": VERSION, **to_output(self)}
+        output |= {key: to_output(value) for key in _SECTIONS if (value := getattr(self, key))}
+        for key in _COLLECTIONS:
+            output[key] = {name: to_output(each) for name, each in getattr(self, key).items()}
+        return output
+
+    @classmethod
+    def from_output(cls, output: dict[str, Any]) -> "Inventory":
+        if output["version"] > VERSION:
+            raise ConfigError("A newer tpustack has updated this stack. Upgrade tpustack to use it.")
+        nested = {key: from_output(kind, output[key]) for key, kind in _SECTIONS.items() if output.get(key)}
+        for key, kind in _COLLECTIONS.items():
+            nested[key] = {name: from_output(kind, each) for name, each in output.get(key, {}).items()}
+        return from_output(cls, {**output, **nested})
+
+
+_SECTIONS: dict[str, type[Any]] = {"head": Head, "personal": PersonalSettings, "gke": Gke}
+_COLLECTIONS: dict[str, type[Any]] = {"slices": Slice, "workloads": Workload}
+
+
+def to_output(value: Any) -> dict[str, Any]:
+    output = {_key(name): each for name, each in asdict(value).items() if each is not None}
+    return output | _HEAD_KEYS if isinstance(value, Head) else output
+
+
+def from_output(kind: type[T], output: dict[str, Any]) -> T:
+    known = [each.name for each in fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: output[_key(name)] for name in known if output.get(_key(name)) is not None})
+
+
+def _key(name: str) -> str:
+    return "kind" if name == "tenure" else names.camel(name)

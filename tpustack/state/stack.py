@@ -1,0 +1,67 @@
+"""A Pulumi stack as tasks see it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tpustack import paths
+from tpustack.errors import ConfigError
+from tpustack.state import cache, engine
+from tpustack.state.engine import PulumiState
+from tpustack.state.inventory import Inventory
+from tpustack.state.known import KnownSlices
+from tpustack.text import Report, silent
+
+
+class Stack:
+    def __init__(self, project_dir: Path, name: str | None = None, report: Report = silent) -> None:
+        self.project_dir, self.report = project_dir, report
+        self.name = name or _only_stack(project_dir)
+        self.folder = cache.stack_folder(project_dir, self.name)
+        self.known = KnownSlices(self.folder)
+        self.state: PulumiState | None = None  # as of the last refresh
+        self._inventory: Inventory | None = None
+
+    @property
+    def inventory(self) -> Inventory:
+        if not self._inventory and (cached := paths.read_cache(self.folder / cache.INVENTORY)):
+            self._inventory = Inventory.from_output(cached)
+        return self._inventory or self.refresh()
+
+    def read_state(self) -> PulumiState:
+        return engine.read_state(self.project_dir, self.name)
+
+    def refresh(self) -> Inventory:
+        self.state = state = self.read_state()
+        if not state.inventory:
+            cache.invalidate(self.project_dir)
+            made = f" A failed `pulumi up` left {', '.join(state.slices)}, which may be billing."
+            raise ConfigError(
+                f"Stack {self.name} is not up.{made * bool(state.slices)} "
+                f"Run `pulumi up -s {self.name}` in {self.project_dir}."
+            )
+        inventory = Inventory.from_output(state.inventory)
+        if inventory.personal and state.guard:  # the first release exported even a region that it refused
+            region = state.guard["schedulerRegion"]
+            inventory = replace(inventory, personal=replace(inventory.personal, scheduler_region=region))
+        return self.remember(inventory)
+
+    def remember(self, inventory: Inventory) -> Inventory:
+        paths.write_cache(self.folder / cache.STACK_ID, inventory.stack_id)
+        paths.write_cache(self.folder / cache.INVENTORY, inventory.to_output())
+        self._inventory = inventory
+        return inventory
+
+
+def _only_stack(project_dir: Path) -> str:
+    remembered = cache.project_folder(project_dir) / cache.ONLY_STACK
+    up = paths.read_cache(remembered)
+    if not isinstance(up, list):
+        up = engine.stacks_that_are_up(project_dir)
+        if not up:
+            raise ConfigError(f"No stack of {project_dir} is up. Run `pulumi up -s NAME` there first.")
+        if len(up) > 1:
+            raise ConfigError(
+                f"Several stacks are up: {', '.join(up)}. Pick one with --stack, or in tpustack.yaml."
+            )
+        paths.write_cache(remembered, up)
+    return str(up[0])

@@ -1,0 +1,152 @@
+"""Checks what `up` and the tasks will need, and gives the fix for each fault."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from tpustack import parallel
+from tpustack.backends import backend_of, google, login, project_api, quota
+from tpustack.backends.base import Rejected
+from tpustack.catalog import Accelerator
+from tpustack.config.stack import StackConfig
+from tpustack.errors import CloudError, TpustackError
+from tpustack.localcloud import daemon
+from tpustack.model import Cloud
+from tpustack.state import engine
+from tpustack.transport import kubectl
+
+OK, WARNING, FAILED = "ok", "warning", "failed"
+
+_INSTALL = {
+    "pulumi": "Install it from pulumi.com/docs/install.",
+    "git": "Install it with your package manager.",
+    "ssh": "Install OpenSSH's client.",
+    "gcloud": "Install the Google Cloud CLI.",
+    **{tool: f"Run `gcloud components install {tool}`." for tool in kubectl.TOOLS},
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    result: str = OK
+    fix: str = ""
+
+
+def examine(config: StackConfig) -> Iterator[Finding]:
+    on_google = config.cloud == "gcp"
+    tools = [
+        "pulumi",
+        "git",
+        "ssh",
+        *(["gcloud"] if on_google else []),
+        *(kubectl.TOOLS if config.gke else []),
+    ]
+    for tool in tools:
+        yield Finding(tool) if shutil.which(tool) else Finding(tool, FAILED, _INSTALL[tool])
+    if shutil.which("pulumi"):
+        yield _attempt("Pulumi's version", engine.check_version)
+    if not on_google:
+        yield _attempt("sshd, for the local cloud", daemon.sshd_path)
+        return
+    if shutil.which("gcloud"):
+        yield _attempt("gcloud's login, for the IAP tunnel", login.check_gcloud_login)
+    cloud = Cloud(config.project)
+    yield (credentials := _attempt(f"Credentials for {config.project}", partial(_check_project, cloud)))
+    if credentials.result == OK:
+        checks = {f"The {each} API": partial(_check_service, cloud, each) for each in config.services}
+        for what, (tpu, zone) in config.placements.items():
+            checks[f"{what}: {tpu.name} in {zone}"] = partial(_check_offer, cloud, tpu, zone)
+        for needed, sizes in _quota_needs(config).items():
+            checks[f"Quota {needed}"] = partial(_check_quota, cloud, needed, sizes)
+        for bucket in config.bucket_names:
+            checks[f"The region of bucket {bucket}"] = partial(_check_bucket, cloud, config, bucket)
+        yield from parallel.results(lambda name: _attempt(name, checks[name]), checks)
+
+
+class _Advice(TpustackError):
+    """Worth knowing, but `up` can go on."""
+
+
+def _attempt(name: str, check: Callable[[], object]) -> Finding:
+    try:
+        check()
+    except TpustackError as error:
+        return Finding(name, WARNING if isinstance(error, _Advice) else FAILED, str(error))
+    return Finding(name)
+
+
+def _check_project(cloud: Cloud) -> None:
+    if not google.is_enabled(cloud, "serviceusage"):  # Pulumi enables the others with it
+        raise TpustackError(f"Run `{google.enabling_command(cloud, 'serviceusage')}`.")
+
+
+def _check_service(cloud: Cloud, service: str) -> None:
+    if not google.is_enabled(cloud, service):
+        raise _Advice(
+            f"It is off. `pulumi up` enables it, and so does `{google.enabling_command(cloud, service)}`."
+        )
+
+
+def _check_offer(cloud: Cloud, tpu: Accelerator, zone: str) -> None:
+    """The TPU API knows best. While it is off, Google's published list has to do."""
+    can_ask = google.is_enabled(cloud, "tpu")
+    backend, others = backend_of(cloud), f"Try one of {', '.join(tpu.generation.zones)}."
+    try:
+        if can_ask:
+            backend.require_zone(zone)
+    except Rejected as rejection:
+        raise TpustackError(f"{rejection} {others}") from None
+    if not (backend.offers(zone, tpu.name) if can_ask else zone in tpu.generation.zones):
+        raise TpustackError(f"The zone does not offer it. {others}")
+    if can_ask and (denial := backend.last_denial(zone, tpu.name)):
+        raise _Advice(f"An earlier request failed: {denial.message}")
+
+
+def _quota_needs(config: StackConfig) -> dict[quota.Quota, list[int]]:
+    """The size of everything that draws on each quota. A reservation needs none."""
+    needs = defaultdict(list)
+    for slice_ in config.slices.values():
+        if slice_.capacity != "reserved":
+            needed = quota.of_a_slice(slice_.type, config.zone_of(slice_), spot=slice_.capacity == "spot")
+            needs[needed].append(slice_.type.cores * slice_.count)
+    if gke := config.gke:
+        for each in (gke.workloads if gke.is_autopilot else gke.pools).values():
+            if each.capacity != "reserved":
+                needed = quota.of_gke(each.type, config.zone_of(gke), spot=each.capacity == "spot")
+                needs[needed].append(each.type.chips * each.count)
+    return needs
+
+
+def _check_quota(cloud: Cloud, needed: quota.Quota, sizes: list[int]) -> None:
+    page = f"console.cloud.google.com/iam-admin/quotas?project={cloud.project}"
+    try:
+        limit = needed.limit(cloud)
+    except CloudError as error:
+        raise _Advice(f"{error} See {page}") from None
+    if limit is None:
+        raise _Advice(f"Google does not list it, so it was not checked. See {page}")
+    if limit < sum(sizes):
+        takes_turns = needed.service == "compute" and limit >= max(sizes)  # GKE's pools can scale to zero
+        raise (_Advice if takes_turns else TpustackError)(
+            f"The project has {limit} {needed.unit}, and the stack needs {sum(sizes)}. Ask for at least "
+            f"{sum(sizes)} of {needed.service}.googleapis.com/{needed} at {page}"
+        )
+
+
+def _check_bucket(cloud: Cloud, config: StackConfig, bucket: str) -> None:
+    locations = project_api.bucket_locations(cloud, bucket)
+    if locations is None:
+        if bucket in config.buckets and config.buckets[bucket].create:
+            return
+        raise TpustackError(
+            "It does not exist, or you cannot see it. Correct the name, or set `create: true`."
+        )
+    zones = sorted({zone for _, zone in config.placements.values()} or {config.zone})
+    if far := [zone for zone in zones if not project_api.is_near(zone, locations)]:
+        raise _Advice(
+            f"It is in {', '.join(locations)}, so every gigabyte to or from {', '.join(far)} is billed. "
+            "Use a bucket in that region."
+        )

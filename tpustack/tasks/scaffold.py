@@ -1,0 +1,62 @@
+"""Writes a new Pulumi project, or connects a repository to one. Nothing is ever overwritten."""
+
+import json
+import os
+from importlib.resources import files
+from pathlib import Path
+
+from tpustack.config.workspace import FILE_NAME, nearest
+from tpustack.errors import ConfigError
+
+_SECRETS_KEYS = ("encryptionsalt:", "encryptedkey:", "secretsprovider:")
+
+
+def _template(name: str) -> str:
+    return files("tpustack.templates").joinpath(name).read_text()
+
+
+def _shipped(package: str, suffix: str) -> dict[str, str]:
+    found = [each for each in files(f"tpustack.{package}").iterdir() if each.name.endswith(suffix)]
+    return {f"{package}/{each.name}": each.read_text() for each in found if each.name != "__init__.py"}
+
+
+def init_project(folder: Path) -> list[Path]:
+    # In a checkout, `pulumi stack init` has tied the sample stacks to one passphrase.
+    stacks = {
+        name: "".join(line for line in text.splitlines(keepends=True) if not line.startswith(_SECRETS_KEYS))
+        for name, text in _shipped("stacks", ".yaml").items()
+    }
+    contents = {
+        "Pulumi.yaml": _template("Pulumi.yaml"),
+        "__main__.py": _template("program.py"),
+        "tasks.py": _template("tasks.py"),
+        **stacks,
+        **_shipped("examples", ".py"),
+    }
+    if taken := [name for name in contents if os.path.lexists(folder / name)]:
+        raise ConfigError(
+            f"{folder} already has {', '.join(taken)}. Nothing was written: pick another folder."
+        )
+    return _write_missing(folder, {**contents, ".gitignore": "__pycache__/\n.venv/\n"})
+
+
+def init_workspace(cwd: Path, infra: Path | None, stack: str | None) -> list[Path]:
+    root = nearest(cwd, ".git") or cwd
+    if infra and not (infra / "Pulumi.yaml").is_file():
+        raise ConfigError(f"{infra} has no Pulumi.yaml. Give --infra the folder of your Pulumi project.")
+    settings = _template(FILE_NAME).format(
+        infra=f"infra: {json.dumps(os.path.relpath(infra.resolve(), root), ensure_ascii=False)}"
+        if infra
+        else "# infra: ../tpu-infra",
+        stack=f"stack: {json.dumps(stack)}" if stack else "# stack: dev-east5",
+    )
+    return _write_missing(root, {FILE_NAME: settings, "tasks.py": _template("tasks.py")})
+
+
+def _write_missing(folder: Path, contents: dict[str, str]) -> list[Path]:
+    missing = {folder / name: text for name, text in contents.items() if not os.path.lexists(folder / name)}
+    for path in missing:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    for path, text in missing.items():
+        path.write_text(text, encoding="utf-8")
+    return list(missing)

@@ -1,0 +1,46 @@
+"""Passes sessions from one `execute` to the next, which then starts no ssh and no runner."""
+
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from tpustack import paths
+
+KEPT_SECONDS = 600
+MOST_DESCRIPTORS = 250  # what one message can carry
+
+
+def keep(key: str, descriptors: list[int]) -> None:
+    """The caller closes its own copies. If other sessions are kept under `key` already, these just end."""
+    with socket.socket(socket.AF_UNIX) as listener, suppress(OSError):
+        listener.bind(str(paths.socket_dir() / key))
+        listener.listen()
+        passed = [listener.fileno(), *descriptors]
+        script = Path(__file__).with_name("idle_process.py")
+        subprocess.Popen(
+            [sys.executable, "-I", "-S", script, *map(str, [KEPT_SECONDS, *passed])],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=passed,
+            cwd="/",
+            env={},
+            start_new_session=True,
+        )
+
+
+def take(key: str) -> list[int]:
+    """Empty if nothing is kept, or another command was quicker."""
+    path = paths.socket_dir() / key
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(2)
+        try:
+            connection.connect(str(path))
+            return socket.recv_fds(connection, 1, MOST_DESCRIPTORS)[1]
+        except ConnectionRefusedError:  # its process was killed
+            path.unlink(missing_ok=True)
+        except OSError:
+            pass
+    return []

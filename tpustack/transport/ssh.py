@@ -1,0 +1,68 @@
+"""SSH as a transport. One generated ssh_config serves both OpenSSH and paramiko."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpustack import names, paths, programs
+from tpustack.model import Host, Route
+from tpustack.text import Report
+from tpustack.transport import ssh_config
+from tpustack.transport.base import Sessions, Visit
+from tpustack.transport.openssh import OpenSshSessions, ssh_command
+from tpustack.transport.session import LINK_TIMEOUT_SECONDS
+
+
+@dataclass(frozen=True)
+class SshTransport:
+    report: Report
+    forward_agent: bool = False
+
+    @property
+    def _options(self) -> list[str]:
+        """A shared connection forwards only the agent that it was opened with, so these have their own."""
+        return ["-A", "-S", "none"] if self.forward_agent else []
+
+    def public_key(self) -> str:
+        from filelock import FileLock
+
+        key = paths.client_key()
+        with FileLock(key.with_suffix(".lock")):
+            if not key.exists():
+                programs.output("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "tpustack", "-f", key)
+        return key.with_suffix(".pub").read_text().strip()
+
+    def learn(self, stem: Path, stack: str, stack_id: str, routes: list[Route]) -> list[str]:
+        """Names cannot hold a dot, so no alias of one slice is another's."""
+        aliases = []
+        for worker in range(len(routes)):
+            short = [f"dev-tpu-{stem.name}.{worker}"] + ([] if worker else [f"dev-tpu-{stem.name}"])
+            qualified = [f"{alias}.{names.valid_name(stack)}" for alias in short]
+            aliases.append(
+                [f"{qualified[0]}.{paths.short_hash(stem.parent, stack_id)[:6]}", *qualified, *short]
+            )
+        ssh_config.write(stem, routes, aliases)
+        return [each[0] for each in aliases]
+
+    def forget(self, stem: Path) -> None:
+        ssh_config.forget(stem)
+
+    def open(
+        self, hosts: list[Host], timeout: float = LINK_TIMEOUT_SECONDS, *, resume: bool = False
+    ) -> Sessions:
+        return OpenSshSessions(hosts, self.report, timeout, self._options, resume=resume)
+
+    def visit(self) -> Visit:
+        from tpustack.transport.paramiko_ssh import ParamikoVisit
+
+        return ParamikoVisit(self.report)
+
+    def shell_command(self, host: Host, script: str) -> list[str]:
+        return ssh_command(*self._options, "-t", host.alias, script)
+
+    def port_command(self, host: Host, port: int) -> list[str]:
+        return ssh_command("-W", f"127.0.0.1:{port}", host.alias)
+
+    def name_for_other_tools(self, host: Host) -> str:
+        if ssh_config.include_in_user_config():
+            self.report("Added one Include line to ~/.ssh/config.")
+        return f"dev-tpu-{host.group.name}" + (f".{host.worker}" if host.worker else "")
