@@ -1,7 +1,5 @@
-"""The inner loop beside rsync and ssh, over a 40 ms round trip. Prints the table in docs/benchmarks.md."""
+"""The inner loop beside rsync and ssh, over a slow link. Prints the table in docs/benchmarks.md."""
 
-import argparse
-import inspect
 import os
 import random
 import shlex
@@ -11,182 +9,166 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
+from benchmarks.setting import (
+    OFFICE_BITS_A_SECOND,
+    Link,
+    close_connections,
+    edit,
+    far_away,
+    fill,
+    slice_of,
+    workspace,
+)
 from benchmarks.table import row
 from tests.support.site import Repo, Site, isolate, read_until, tree
-from tpustack.transport import ssh_config
 from tpustack.transport.openssh import ssh_command
 
-ROUND_TRIP_SECONDS = 0.04
-SAMPLES = 11
+SAMPLES = 21
 
 # From a small process of its own, because a child's peak memory starts at its parent's.
-_PEAK_MEMORY = """
+_USAGE = """
 import os, sys
 _, status, usage = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
-print(usage.ru_maxrss)
+print(usage.ru_maxrss / 1024, (usage.ru_utime + usage.ru_stime) * 1000)
 sys.exit(bool(status))
 """
 
 
-def fill(repo: Repo, files: int) -> None:
-    """Python text in files of log-normal size, 10 kB on average and about 20 to a folder."""
-    text, chance = inspect.getsource(argparse).encode() * 20, random.Random(0)
-    sizes = [chance.lognormvariate(0, 1) for _ in range(files)]
-    scale = 10_000 * files / sum(sizes)
-    for number, size in enumerate(sizes):
-        start = chance.randrange(90_000)
-        repo.write(f"p{number // 400}/m{number // 20}/f{number}.py", text[start : start + int(size * scale)])
-    repo.git("add", "--all")
-
-
-def edit(repo: Repo) -> None:
-    with (repo.root / "p0/m0/f0.py").open("a") as file:
-        file.write("# one more line\n")
-
-
-def close_connections(site: Site) -> None:
-    for host in reversed(site.hosts("dev")):
-        subprocess.run(ssh_command("-O", "exit", host.alias), capture_output=True)
-
-
-@contextmanager
-def far_away(site: Site, repo: Repo) -> Iterator[list[str]]:
-    """Puts the slow link in front of the slice's first host, which the others are reached through."""
-    repo.execute("true", "--no-sync")
-    close_connections(site)
-    hosts, port = site.hosts("dev"), site.endpoint.ssh_port
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.slow_link",
-        hosts[0].address,
-        str(port),
-        str(ROUND_TRIP_SECONDS),
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as proxy:
-        assert proxy.stdout
-        conf = site.stack.folder / "dev.conf"
-        rerouted = conf.read_text().replace(f"Port {port}", f"Port {int(proxy.stdout.readline())}", 1)
-        conf.write_text(rerouted)
-        ssh_config.assemble()
-        try:
-            yield [host.alias for host in hosts]
-            assert conf.read_text() == rerouted, "a connection failed, and the retry went round the slow link"
-        finally:
-            close_connections(site)
-            proxy.kill()
-
-
-def shell(repo: Repo, script: str) -> Callable[[], object]:
+def program(repo: Repo, *command: str) -> Callable[[], object]:
     env = {**os.environ, **repo.env}
-    return lambda: subprocess.run(
-        ["bash", "-ec", script], cwd=repo.root, env=env, stdin=subprocess.DEVNULL, check=True
-    )
+    return lambda: subprocess.run(command, cwd=repo.root, env=env, stdin=subprocess.DEVNULL, check=True)
 
 
-def rsync_then_ssh(aliases: list[str], *, multiplexed: bool) -> str:
+def execute(repo: Repo, *flags: str) -> Callable[[], object]:
+    return program(repo, "tpustack", "execute", *flags, "--cmd", "true")
+
+
+def rsync_then_ssh(repo: Repo, aliases: list[str], *, multiplexed: bool) -> Callable[[], object]:
     plain = ["-S", "none", "-o", "KexAlgorithms=+curve25519-sha256"]  # the + restores OpenSSH's default order
     ssh = shlex.join(ssh_command(*([] if multiplexed else plain)))
     mkdir = "" if multiplexed else f"{ssh} $1 mkdir -p rsynced; "
     rsync = f"rsync -az --from0 --files-from=.git/list -e {shlex.quote(ssh)} . $1:rsynced/"
-    return (
+    script = (
         f"git ls-files -zco --exclude-standard >.git/list; one() {{ {mkdir}{rsync}; {ssh} $1 true; }}; "
         f"for host in {shlex.join(aliases)}; do one $host & pids+=($!); done; "
         "for pid in ${pids[@]}; do wait $pid; done"
     )
+    return program(repo, "bash", "-ec", script)
+
+
+def milliseconds(contender: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    contender()
+    return (time.perf_counter() - started) * 1000
 
 
 def medians(repo: Repo, *contenders: Callable[[], object]) -> list[float]:
-    """In milliseconds. They take turns, so a drift in the machine's speed falls on all alike."""
+    """They take turns, so a drift in the machine's speed falls on all alike."""
     samples: list[list[float]] = [[] for _ in contenders]
     for _ in range(1 + SAMPLES):
         for contender, times in zip(contenders, samples, strict=True):
             edit(repo)
-            started = time.perf_counter()
-            contender()
-            times.append((time.perf_counter() - started) * 1000)
+            time.sleep(0.1)  # for what the last one has left to do
+            times.append(milliseconds(contender))
     return [statistics.median(times[1:]) for times in samples]
 
 
-def peak_megabytes(repo: Repo, *arguments: str) -> float:
-    command = [sys.executable, "-S", "-c", _PEAK_MEMORY, "invoke", *arguments]
-    result = subprocess.run(
-        command, cwd=repo.root, env={**os.environ, **repo.env}, stdout=subprocess.PIPE, check=True
-    )
-    return int(result.stdout.split()[-1]) / 1024
+def usage(repo: Repo, *arguments: str) -> tuple[float, float]:
+    """The client's peak megabytes, and its milliseconds of CPU time."""
+    command = [sys.executable, "-S", "-c", _USAGE, "tpustack", *arguments]
+    env = {**os.environ, **repo.env}
+    printed = subprocess.check_output(command, cwd=repo.root, env=env, stdin=subprocess.DEVNULL).split()
+    return float(printed[-2]), float(printed[-1])
+
+
+def _duration(ms: float) -> str:
+    return f"{ms:.0f} ms" if ms < 3000 else f"{ms / 1000:.1f} s"
 
 
 def faster(case: str, ours: float, baseline: str, theirs: float, factor: float) -> None:
-    ratio = theirs / ours
-    row(
-        case,
-        f"{ours:.0f} ms",
-        f"{baseline}, {theirs:.0f} ms",
-        f"{ratio:.1f}x faster",
-        f"{factor}x",
-        ratio >= factor,
-    )
+    result, met = f"{theirs / ours:.1f}x faster", theirs >= factor * ours
+    row(case, _duration(ours), f"{baseline}, {_duration(theirs)}", result, f"{factor}x", met)
 
 
-def one_host(repo: Repo, aliases: list[str]) -> None:
-    fill(repo, 5000)
-    ours, plain, multiplexed = medians(
+def within(case: str, ours: float, baseline: str, theirs: float, factor: float) -> None:
+    result, met = f"{ours / theirs:.1f}x the time", ours <= factor * theirs
+    row(case, _duration(ours), f"{baseline}, {_duration(theirs)}", result, f"{factor}x", met)
+
+
+def first_sync(site: Site, repo: Repo) -> float:
+    """The median of three, each of a new workspace, with the connections open."""
+    times = []
+    for each in (workspace(site), workspace(site), repo):
+        each.execute("true", "--no-sync", "--worker", "all")
+        fill(each, 5000)
+        os.sync()
+        times.append(milliseconds(lambda each=each: each.run("sync")))  # type: ignore[misc]
+    assert tree(repo.remote("dev", -1)) == tree(repo.root)
+    return statistics.median(times)
+
+
+def one_host(repo: Repo, link: Link) -> None:
+    ours, with_invoke, bare, plain, multiplexed = medians(
         repo,
-        shell(repo, "invoke execute --cmd true"),
-        shell(repo, rsync_then_ssh(aliases, multiplexed=False)),
-        shell(repo, rsync_then_ssh(aliases, multiplexed=True)),
+        execute(repo),
+        program(repo, "invoke", "execute", "--cmd", "true"),
+        program(repo, *ssh_command(link.aliases[0], "true")),
+        rsync_then_ssh(repo, link.aliases, multiplexed=False),
+        rsync_then_ssh(repo, link.aliases, multiplexed=True),
     )
-    repo.run("sync")
-    assert tree(repo.remote("dev")) == tree(repo.root)
     faster("`execute`, 1 host", ours, "plain rsync + ssh", plain, 4)
     faster("`execute`, 1 host", ours, "multiplexed rsync + ssh", multiplexed, 1.5)
+    within("`execute`, 1 host", ours, "multiplexed `ssh host true`", bare, 2.5)
+    faster("`invoke execute`, 1 host", with_invoke, "multiplexed rsync + ssh", multiplexed, 1.5)
+    within("`invoke execute`, 1 host", with_invoke, "multiplexed `ssh host true`", bare, 2.5)
 
 
-def watch(repo: Repo, alias: str) -> None:
+def watch(repo: Repo, link: Link) -> None:
     watching = repo.start("watch", "--cmd", "echo ran; sleep 600")
     read_until(watching.stdout, "ran")
-    ours, bare = [], []
-    for _ in range(SAMPLES):
-        started = time.perf_counter()
-        subprocess.run(ssh_command(alias, "true"), stdin=subprocess.DEVNULL, check=True)
-        bare.append((time.perf_counter() - started) * 1000)
-        time.sleep(random.uniform(0.2, 0.3))
-        started = time.perf_counter()
+
+    def save() -> None:
         edit(repo)
         read_until(watching.stdout, "ran")
-        ours.append((time.perf_counter() - started) * 1000)
+
+    ours, bare = list[float](), list[float]()
+    for _ in range(SAMPLES):
+        for contender, times in ((program(repo, *ssh_command(link.aliases[0], "true")), bare), (save, ours)):
+            time.sleep(random.uniform(0.2, 0.3))
+            times.append(milliseconds(contender))
     watching.send_signal(signal.SIGINT)
     watching.wait()
     mine, theirs = statistics.median(ours), statistics.median(bare)
-    baseline = f"multiplexed `ssh host true`, {theirs:.0f} ms"
-    row(
-        "`watch`, save to output",
-        f"{mine:.0f} ms",
-        baseline,
-        f"{mine / theirs:.1f}x the time",
-        "3x",
-        mine <= 3 * theirs,
-    )
+    within("`watch`, save to output", mine, "multiplexed `ssh host true`", theirs, 1.5)
+
+
+def cpu_times(repo: Repo, *slices: str) -> list[float]:
+    samples: list[list[float]] = [[] for _ in slices]
+    for _ in range(1 + SAMPLES // 2):
+        for name, times in zip(slices, samples, strict=True):
+            edit(repo)
+            time.sleep(0.5)
+            times.append(usage(repo, "execute", "--tpu-name", name, "--worker", "all", "--cmd", "true")[1])
+    return [statistics.median(times[1:]) for times in samples]
 
 
 def many_files(small: Repo, large: Repo) -> None:
     fill(large, 50_000)
-    memory = peak_megabytes(large, "sync")
+    memory = usage(large, "sync")[0]
     edit(large)
-    memory = max(memory, peak_megabytes(large, "execute", "--cmd", "true"))
+    memory = max(memory, usage(large, "execute", "--cmd", "true")[0])
 
     def edit_and_execute_small() -> None:
         edit(small)
-        small.execute("true")
+        execute(small)()
 
-    ours, before = medians(large, shell(large, "invoke execute --cmd true"), edit_and_execute_small)
+    ours, before = medians(large, execute(large), edit_and_execute_small)
     result, met = f"{ours / before:.1f}x the time", ours <= 10 * before and memory < 150
     row(
-        "50,000 files, 500 MB",
+        "50,000 files",
         f"{ours:.0f} ms, {memory:.0f} MB",
         f"5,000 files, {before:.0f} ms",
         result,
@@ -198,17 +180,24 @@ def many_files(small: Repo, large: Repo) -> None:
 def one_large_file(repo: Repo) -> None:
     subprocess.run("head -c 2000000000 /dev/urandom >large", shell=True, cwd=repo.root, check=True)
     started = time.perf_counter()
-    memory = peak_megabytes(repo, "sync")
+    memory = usage(repo, "sync")[0]
     took = time.perf_counter() - started
     subprocess.run(["cmp", repo.root / "large", repo.remote("dev") / "large"], check=True)
-    row("one 2 GB file", f"{took:.0f} s, {memory:.0f} MB", "", "identical copy", "150 MB", memory < 150)
+    row("One 2 GB file", f"{took:.0f} s, {memory:.0f} MB", "", "identical copy", "150 MB", memory < 150)
 
 
-def sixteen_hosts(repo: Repo, aliases: list[str]) -> None:
-    fill(repo, 5000)
-    execute = shell(repo, "invoke execute --worker all --cmd true")
-    ours, theirs = medians(repo, execute, shell(repo, rsync_then_ssh(aliases, multiplexed=True)))
+def sixteen_hosts(site: Site, repo: Repo, link: Link, to_one_host: float) -> None:
+    first, rsync = first_sync(site, repo), rsync_then_ssh(repo, link.aliases, multiplexed=True)
+    within("First sync, 16 hosts", first, "1 host", to_one_host, 2)
+    faster("First sync, 16 hosts", first, "parallel `rsync -z`", milliseconds(rsync), 6)
+    ours, theirs = medians(repo, execute(repo, "--worker", "all"), rsync)
     faster("`execute --worker all`, 16 hosts", ours, "parallel multiplexed rsync + ssh", theirs, 3)
+    size, before = len(repo.write("weights", os.urandom(5_000_000)).read_bytes()), link.bytes_sent()
+    repo.run("sync")
+    sent = link.bytes_sent() - before
+    assert (repo.remote("dev", 15) / "weights").read_bytes() == (repo.root / "weights").read_bytes()
+    crossings, met = f"{sent / size:.2f} crossings", sent <= 1.2 * size
+    row("Bytes up for a new file, 16 hosts", f"{sent / 1e6:.2f} MB", "its size, 5 MB", crossings, "1.2", met)
 
 
 def sixty_four_hosts(site: Site, repo: Repo) -> None:
@@ -216,42 +205,36 @@ def sixty_four_hosts(site: Site, repo: Repo) -> None:
     for _ in range(3):
         close_connections(site)
         answered += repo.execute("echo ok", "--worker", "all").stdout.count("ok")
-    took = (time.perf_counter() - started) / 3
-    row(
-        "64 hosts behind one jump host, cold, 3 times",
-        f"{took:.1f} s each",
-        "",
-        f"{answered} of 192 connected",
-        "all",
-        answered == 192,
-    )
-
-
-@contextmanager
-def slice_of(kind: str) -> Iterator[tuple[Site, Repo]]:
-    """One at a time: local hosts share /proc, so each would search the others' processes for the chips."""
-    with tempfile.TemporaryDirectory() as name:
-        isolate(Path(name))
-        with Site(Path(name), {"tpustack:slices": {"dev": {"type": kind}}}) as site:
-            yield site, site.workspace(Path(name))
+    took, connected = f"{(time.perf_counter() - started) / 3:.1f} s each", f"{answered} of 192 connected"
+    row("64 hosts, cold, 3 times", took, "", connected, "all", answered == 192)
+    fill(repo, 5000)
+    memory = usage(repo, "sync")[0]
+    row("Memory of a first sync, 64 hosts", f"{memory:.0f} MB", "", "", "150 MB", memory < 150)
+    many, one = cpu_times(repo, "dev", "small")
+    within("CPU time of `execute`, 64 hosts", many, "1 host", one, 1.5)
 
 
 def main(parts: list[str]) -> None:
     print("| Case | tpustack | Baseline | Result | Target |\n|---|---|---|---|---|")
-    if "1" in parts:
-        with slice_of("v6e-4") as (site, repo), far_away(site, repo) as aliases:
-            one_host(repo, aliases)
-            watch(repo, aliases[0])
-            if "large" in parts:
-                many_files(repo, site.workspace(site.folder))
-                one_large_file(site.workspace(site.folder))
+    with slice_of("v6e-4") as (site, repo):
+        with far_away(site, repo) as link:
+            to_one_host = first_sync(site, repo)
+            if "1" in parts:
+                one_host(repo, link)
+                watch(repo, link)
+        if "large" in parts:
+            with far_away(site, repo, OFFICE_BITS_A_SECOND):
+                many_files(repo, workspace(site))
+                one_large_file(workspace(site))
     if "16" in parts:
-        with slice_of("v6e-64") as (site, repo), far_away(site, repo) as aliases:
-            sixteen_hosts(repo, aliases)
+        with slice_of("v6e-64") as (site, repo), far_away(site, repo) as link:
+            sixteen_hosts(site, repo, link, to_one_host)
     if "64" in parts:
         with slice_of("v6e-256") as (site, repo), far_away(site, repo):
             sixty_four_hosts(site, repo)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["1", "large", "16", "64"])
+    with tempfile.TemporaryDirectory() as home:
+        isolate(Path(home))
+        main(sys.argv[1:] or ["1", "large", "16", "64"])

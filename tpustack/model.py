@@ -115,7 +115,11 @@ class Host:
     address: str  # as the other hosts reach it
     alias: str  # as its transport knows it
     identity: str = ""  # what its runner must find there
-    first: "Host | None" = None  # the others are reached through the first, so one tunnel serves them all
+    # The others are reached through the first, so one tunnel serves them all.
+    first: "Host | None" = field(default=None, compare=False)
+
+    def __hash__(self) -> int:
+        return self.worker
 
     @property
     def label(self) -> str:
@@ -123,9 +127,25 @@ class Host:
 
 
 def choose_workers(worker: str, group: HostGroup) -> list[int]:
-    if worker.lower() == "all":
-        return list(range(group.host_count))
-    if worker not in map(str, range(group.host_count)):
-        valid = "0" if group.host_count == 1 else f"0 to {group.host_count - 1}"
-        raise ConfigError(f"{group.name} has no worker {worker}. Use {valid}, or all.")
-    return [int(worker)]
+    return parse_workers(worker, group.host_count, group.name)
+
+
+def parse_workers(text: str, count: int, owner: str) -> list[int]:
+    """`all`, or numbers and ranges such as `0,2` and `0-3`. Returns each once, in order."""
+    if text.strip().lower() == "all":
+        return list(range(count))
+    chosen: set[int] = set()
+    for part in text.split(","):
+        ends = [end.strip() for end in part.split("-", 1)]
+        if not set(ends) <= set(map(str, range(count))) or int(ends[0]) > int(ends[-1]):
+            valid = "0" if count == 1 else f"0 to {count - 1}, a list such as 0,1, a range such as 0-1"
+            raise ConfigError(f"{owner} has no worker {part.strip() or repr('')}. Use {valid}, or all.")
+        chosen.update(range(int(ends[0]), int(ends[-1]) + 1))
+    return sorted(chosen)
+
+
+def format_workers(workers: list[int]) -> str:
+    """As `--worker` takes them."""
+    starts = [each for each in workers if each - 1 not in workers]
+    ends = [each for each in workers if each + 1 not in workers]
+    return ",".join(f"{a}-{b}" if a != b else str(a) for a, b in zip(starts, ends, strict=True))

@@ -1,15 +1,24 @@
-"""Where tpustack keeps its private files on the client."""
+"""Where the workspace is, and where tpustack keeps its private files on the client."""
 
 import hashlib
 import json
 import os
 import stat
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tpustack.errors import TpustackError
+
+WORKSPACE_FILE = "tpustack.yaml"
+
+
+def nearest(start: Path, name: str) -> Path | None:
+    return next((folder for folder in (start, *start.parents) if (folder / name).exists()), None)
+
+
+def workspace_root(cwd: Path) -> Path:
+    return nearest(cwd, WORKSPACE_FILE) or nearest(cwd, ".git") or cwd
 
 
 def state_dir(*parts: str) -> Path:
@@ -36,7 +45,8 @@ def short_hash(*parts: object) -> str:
 
 
 def write_atomically(path: Path, content: str | bytes, mode: int = 0o600) -> None:
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".writing-")
+    name = path.with_name(f".writing-{os.urandom(6).hex()}")  # importing tempfile would cost every `execute`
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with open(descriptor, "wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)

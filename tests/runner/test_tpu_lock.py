@@ -8,17 +8,16 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support.runner import LocalSessions
+from tests.support.runner import LocalSessions, start_run
 from tests.support.site import read_until, tree
 from tests.support.tools import eventually, require, require_tool
 from tpustack.config.workspace import Workspace
 from tpustack.errors import TpuBusy, TpustackError
-from tpustack.runs import cycle
-from tpustack.runs.run import Command, Run
+from tpustack.runs.run import Command
 from tpustack.runs.sync import Syncer
-from tpustack.tasks import console
 
 HOLD = """
 import fcntl, signal, sys, time
@@ -28,6 +27,17 @@ if "lockfile" in sys.argv[1]:
     fcntl.lockf(file, fcntl.LOCK_EX)
 print(flush=True)
 time.sleep(300)
+"""
+
+
+# As a detached run of 6b55387 has it: the taker exits, and leaves the lock to the process in its record.
+HAND_OVER = """
+import fcntl, json, subprocess, sys
+lock = open(sys.argv[1], "w")
+fcntl.flock(lock, fcntl.LOCK_EX)
+heir = subprocess.Popen(["sleep", "300"], pass_fds=[lock.fileno()], start_new_session=True)
+json.dump({"user": "root", "command": "sleep 300", "since": 0, "pid": heir.pid}, lock)
+lock.close()
 """
 
 
@@ -86,7 +96,7 @@ def test_a_holder_without_our_lock_is_named_and_ended_only_by_force(repo, site, 
 
 def test_the_command_of_a_killed_runner_still_holds_the_tpu(repo):
     repo.execute("kill -9 $PPID; exec sleep 300", status=69)
-    assert "`sleep 300`" in repo.execute("true", status=75).stderr
+    assert "exec sleep 300`" in repo.execute("true", status=75).stderr
     repo.run("unlock", "--force")
     repo.execute("true")
 
@@ -105,9 +115,11 @@ class SharedHost:
         (root / "dev/accel0").touch()
         (root / "dev/accel0").chmod(0o666)
         for name, uid in self.USERS:
-            (root / name).mkdir()
-            os.chown(root / name, uid, uid)
-        accounts = "".join(f"{name}:*:{uid}:{uid}::{root / name}:/bin/bash\n" for name, uid in self.USERS)
+            (root / "home" / name).mkdir(parents=True)
+            os.chown(root / "home" / name, uid, uid)
+        accounts = "".join(
+            f"{name}:*:{uid}:{uid}::{root}/home/{name}:/bin/bash\n" for name, uid in self.USERS
+        )
         (root / "etc/passwd").write_text("root:*:0:0::/root:/bin/bash\n" + accounts)
         (root / "etc/sudoers").write_text("Defaults !fqdn, !syslog\nalice ALL=(ALL) NOPASSWD: ALL\n")
         (root / "etc/sudoers").chmod(0o440)
@@ -119,13 +131,13 @@ class SharedHost:
         return ["unshare", "--mount", "sh", "-c", mounts, str(self.root / "etc"), *switch]
 
     def session(self, user):
-        return LocalSessions(self.root / user, self.root, self.become(user), path="/usr/bin:/bin")
+        return LocalSessions(
+            self.root / "home" / user, root=self.root, prefix=self.become(user), path="/usr/bin:/bin"
+        )
 
     def begin(self, sessions, text="sleep 300"):
         workspace, command = Workspace(self.root, self.root, "work", stop_grace=1), Command(text, "work")
-        cycle.begin(sessions, None, command, sessions.hosts)
-        cycle.agree(sessions)
-        return Run(workspace, sessions.all, command, console.write)
+        return start_run(workspace, sessions.relay(), command)
 
 
 @pytest.fixture
@@ -170,6 +182,70 @@ def test_force_ends_another_users_run_with_sudo_and_clears_their_lockfile(shared
         assert alice.only.ask("clear_stale_lockfile")
 
 
+def test_a_colleagues_runs_are_listed_with_sudo_and_closed_to_others(shared):
+    with shared.session("alice") as alice:
+        secret = shared.begin(alice, "echo $TPUSTACK_RUN >$TPUSTACK_ROOT/tmp/id; sleep 300")
+        eventually((shared.root / "tmp/id").exists)
+        with shared.session("bob") as bob:
+            assert bob.only.ask("runs") == []
+            assert not bob.only.ask("logs", source=None, lines=9, follow=False, run=secret.record["id"])[
+                "found"
+            ]
+        doorman = psutil.Process(alice.pipes[0].process.pid)
+        for process in [doorman, *doorman.children(recursive=True)]:
+            peek = f"ls /proc/{process.pid}/fd/ || cat /proc/{process.pid}/environ"
+            assert subprocess.run([*shared.become("bob"), "sh", "-c", peek], capture_output=True).returncode
+        assert secret.stop()
+    with shared.session("bob") as bob:
+        shared.begin(bob, "exit 3").wait()
+    with shared.session("alice") as alice:
+        listed = {each["status"]: "is_mine" in each for each in alice.only.ask("runs")}
+    assert listed == {143: True, 3: False}
+
+
+@pytest.mark.judge
+@pytest.mark.parametrize("taker", ["stays", "is killed", "is of the last release"])
+def test_a_detached_run_is_seen_and_stopped_inside_a_pid_namespace(tmp_path, taker):
+    require(os.geteuid() == 0, "root, to make a PID namespace")
+    (tmp_path / "run/lock").mkdir(parents=True)
+    inside = [
+        "unshare",
+        "--pid",
+        "--fork",
+        "--mount-proc",
+        "--kill-child",
+        "sh",
+        "-c",
+        "echo; sleep 300 & wait",
+    ]
+    with subprocess.Popen(inside, stdout=subprocess.PIPE) as container:
+        try:
+            container.stdout.readline()
+            enter = [
+                "nsenter",
+                "--pid",
+                "--mount",
+                f"--target={psutil.Process(container.pid).children()[0].pid}",
+            ]
+            if taker == "is of the last release":
+                subprocess.run(
+                    [*enter, sys.executable, "-c", HAND_OVER, tmp_path / "run/lock/tpustack-tpu.lock"]
+                )
+            else:
+                text = f"{'kill -9 $PPID; ' * (taker == 'is killed')}touch ~/started; sleep 300"
+                with LocalSessions(tmp_path, prefix=enter) as sessions:
+                    command = Command("sleep 0.2; " + text, "work", detach=True)
+                    start_run(Workspace(tmp_path, tmp_path, "work"), sessions.relay(), command).wait()
+                eventually((tmp_path / "started").exists)
+            with LocalSessions(tmp_path, prefix=enter) as sessions:
+                (holder,) = sessions.only.ask("holders")["holders"]
+                assert holder["ours"] and holder["command"].endswith("sleep 300")
+                sessions.only.ask("end", pids=[holder["pid"]], grace=1)
+                assert sessions.only.ask("holders")["holders"] == []
+        finally:
+            container.kill()
+
+
 @pytest.mark.judge
 def test_the_runner_works_on_python_3_8(tmp_path, capfd):
     (tmp_path / "bin").mkdir()
@@ -178,16 +254,19 @@ def test_the_runner_works_on_python_3_8(tmp_path, capfd):
     subprocess.run(["git", "init", "--quiet", tmp_path / "local"], check=True)
     shutil.copy(__file__, tmp_path / "local/file")
     workspace = Workspace(tmp_path / "local", tmp_path / "local", "work")
-    with LocalSessions(tmp_path, path=f"{tmp_path / 'bin'}:{os.defpath}") as sessions:
-        for detach_as in (None, "1"):
-            command = Command("ls; /proc/$PPID/exe -V", "work", detach_as=detach_as)
-            cycle.begin(sessions, "work", command, sessions.hosts)
-            syncer = Syncer(workspace, print)
-            cycle.bring_in_step(sessions, syncer, syncer.scanner.scan())
-            assert Run(workspace, sessions.all, command, console.write).wait()[0].succeeded
+    path = f"{tmp_path / 'bin'}:{os.defpath}"
+    (tmp_path / "second/run/lock").mkdir(parents=True)
+    with LocalSessions(tmp_path, tmp_path / "second", path=path) as sessions:
+        relay = sessions.relay()
+        for detach in (False, True):
+            command = Command("ls; /proc/$PPID/exe -V", "work", detach=detach)
+            run = start_run(workspace, relay, command, Syncer(workspace, print))
+            assert [outcome.succeeded for outcome in run.wait()] == [True, True]
+    with LocalSessions(tmp_path, path=path) as sessions:
         output = []
         assert sessions.only.ask("logs", output.append, source="run", lines=9, follow=True)["status"] == 0
-        assert b"".join(output).decode() == capfd.readouterr().out
+        assert "[1] Python 3.8." in capfd.readouterr().out
+        assert [each["status"] for each in sessions.only.ask("runs")] == [0, 0]
         assert b"".join(output).startswith(b"file\nPython 3.8.")
         assert sessions.only.ask("pack", output.append, folder="work", patterns=["f*", "x"]) == ["x"]
         assert sessions.only.ask("report")["boot"] == ""

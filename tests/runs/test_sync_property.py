@@ -1,14 +1,18 @@
 """Any sequence of edits leaves the host equal to git's view, with the host's own files intact."""
 
 import itertools
+import marshal
 import os
 import random
 import shutil
 import subprocess
 import tempfile
+import threading
+import zlib
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -105,25 +109,36 @@ class Interrupted(Exception):
     pass
 
 
-def interrupt_after(messages, how, sessions):
-    """The runner has handled that many messages when its link drops, or when it is killed."""
-    send, left = sessions.only.send, itertools.count(messages, -1)
+def interrupt_after(steps, how, sessions, relay):
+    """The runner has handled that many messages, of one file each, when its link drops or it is killed."""
+    send, gather, left = relay.send, relay.gather, itertools.count(steps, -1)
+    has_sent_all = threading.Event()
 
-    def send_until_interrupted(op, *data, **fields):
-        if op in ("plan", "file", "commit") and not next(left):
-            sessions.only.ask("boot")
-            if how == "kill":
-                sessions.pipes.process.kill()
-            raise Interrupted
-        return send(op, *data, **fields)
+    def send_only_the_first(op, *data, **fields):
+        pieces = marshal.loads(zlib.decompress(*data)) if op == "files" else None
+        for each in [[zlib.compress(marshal.dumps([piece]))] for piece in pieces] if pieces else [data]:
+            if op not in ("plan", "files", "commit") or next(left) > 0:
+                send(op, *each, **fields)
+        if op == "commit":
+            has_sent_all.set()
+        return True
 
-    sessions.only.send = send_until_interrupted
+    def gather_until_interrupted(op, hosts=None):
+        if op != "synced":
+            return gather(op, hosts)
+        has_sent_all.wait()
+        relay.ask(relay.hosts, "boot")
+        if how == "kill":
+            psutil.Process(sessions.pipes[0].process.pid).children(recursive=True)[-1].kill()
+        raise Interrupted
+
+    relay.send, relay.gather = send_only_the_first, gather_until_interrupted
 
 
-def sync(sessions, workspace):
-    begin(sessions, workspace.remote_dir)
+def sync(relay, workspace):
+    begin(relay, workspace.remote_dir)
     syncer = Syncer(workspace, print)
-    bring_in_step(sessions, syncer, syncer.scanner.scan())
+    bring_in_step(relay, syncer, syncer.scanner.scan())
 
 
 @settings(max_examples=60)
@@ -134,16 +149,18 @@ def test_the_host_follows_any_sequence_of_edits_and_loses_nothing_that_it_wrote(
         model = Model(Path(scratch))
         workspace = Workspace(model.local, model.local, str(model.host))
         sessions = closing.enter_context(LocalSessions(Path(scratch)))
+        relay = sessions.relay()
         for burst, interruption in [*sequence, ([], None)]:
             for step in burst:
                 model.apply(*step)
             if interruption:
-                interrupt_after(*interruption, sessions)
+                interrupt_after(*interruption, sessions, relay)
                 with suppress(Interrupted):
-                    sync(sessions, workspace)
+                    sync(relay, workspace)
                 closing.close()
                 sessions = closing.enter_context(LocalSessions(Path(scratch)))
+                relay = sessions.relay()
             else:
-                sync(sessions, workspace)
+                sync(relay, workspace)
                 model.check_equal()
             model.check_nothing_is_lost()

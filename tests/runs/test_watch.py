@@ -4,6 +4,7 @@ import signal
 from tests.runs.test_execute import STUBBORN, master_pid, survivors
 from tests.support.site import read_until
 from tests.support.tools import eventually
+from tpustack.runs.snapshot import Scanner
 
 
 def test_saves_are_merged_none_is_lost_and_ignored_files_do_not_count(repo):
@@ -60,3 +61,27 @@ def test_it_reconnects_after_a_dropped_link(repo, site):
     repo.write("value", "second\n")
     read_until(watching.stdout, "second")
     assert eventually(lambda: (repo.remote() / "value").read_text()) == "second\n"
+
+
+def test_a_look_at_what_has_changed_agrees_with_a_whole_scan(repo):
+    def save_by_rename():
+        repo.write("a.tmp", "renamed").rename(repo.root / "a")
+        return "a.tmp", "a"
+
+    changes = [
+        lambda: [repo.write("a", "edited").name],
+        save_by_rename,
+        lambda: (repo.root / "a").chmod(0o755) or ["a"],
+        lambda: [repo.write("new").name],
+        lambda: [repo.write(".gitignore", "new\n").name],
+        lambda: (repo.root / "folder").rename(repo.root.parent / "moved away") and ["folder"],
+        lambda: (repo.root / "a").unlink() or ["a"],
+    ]
+    repo.write("a"), repo.write("folder/b")
+    scanner = Scanner(repo.root)
+    seen = {scanner.scan().id}
+    for change in changes:
+        quick = scanner.rescan([f"{repo.root}/{name}" for name in change()])
+        assert quick == Scanner(repo.root).scan()
+        seen.add(quick.id)
+    assert len(seen) == 1 + len(changes)

@@ -5,23 +5,56 @@ import sys
 from pathlib import Path
 
 from tpustack.model import Host, Slice
+from tpustack.runs import cycle
+from tpustack.runs.run import Run, describe
+from tpustack.tasks import console
 from tpustack.transport.openssh import ProcessPipes
+from tpustack.transport.relay import Relay
 from tpustack.transport.session import Session, remote_command
+
+PATH = f"{Path(sys.executable).parent}:{os.defpath}"
 
 
 class LocalSessions:
-    def __init__(
-        self, home, root=None, prefix=(), path=f"{Path(sys.executable).parent}:{os.defpath}", identity=""
-    ):
-        self.hosts = [Host(Slice("dev", "dev", "zone", "v6e-4"), 0, 0, "127.0.0.1", "alias", identity)]
-        env = {"HOME": str(home), "TPUSTACK_ROOT": str(root or home), "PATH": path}
-        self.pipes = ProcessPipes([*prefix, "sh", "-c", remote_command()], env=env, cwd="/")
-        self.only = Session(self.hosts[0], self.pipes, print)
-        self.all = [self.only]
+    """One host for each of `homes`."""
+
+    def __init__(self, *homes, root=None, prefix=(), path=PATH, identity="", timeout=30):
+        group = Slice("dev", "dev", "zone", "v6e-16" if homes[1:] else "v6e-4")
+        self.hosts = [Host(group, worker, 0, "127.0.0.1", "alias", identity) for worker in range(len(homes))]
+        self.pipes = [
+            ProcessPipes(
+                [*prefix, "sh", "-c", remote_command()],
+                env={"HOME": str(home), "TPUSTACK_ROOT": str(root or home), "PATH": path},
+                cwd="/",
+            )
+            for home in homes
+        ]
+        self.all = [Session(*each, print, timeout) for each in zip(self.hosts, self.pipes, strict=True)]
+        self.only = self.all[0]
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.only.close()
-        self.pipes.wait(20)
+        self.close(wait=True)
+
+    def relay(self):
+        return Relay(self.hosts, self, print)
+
+    def let_go_of_others(self):
+        for session in self.all[1:]:
+            session.close()
+
+    def close(self, *, wait):
+        for session, pipes in zip(self.all, self.pipes, strict=True):
+            session.close()
+            pipes.wait(20)
+
+
+def start_run(workspace, relay, command, syncer=None):
+    cycle.begin(relay, syncer and workspace.remote_dir, command, relay.hosts)
+    if syncer:
+        cycle.bring_in_step(relay, syncer, syncer.scanner.scan())
+    else:
+        cycle.agree(relay)
+    return Run(workspace, relay, command, describe(command, relay.hosts), console.write)

@@ -94,7 +94,8 @@ class Site:
         )
         guard = {"type": "tpustack:PersonalSlicesGuard", "outputs": {"schedulerRegion": "us-central1"}}
         stack = {"type": "pulumi:pulumi:Stack", "outputs": {"inventory": self.inventory.to_output()}}
-        (folder / "state.json").write_text(json.dumps({"deployment": {"resources": [stack, guard]}}))
+        self._resources = [stack, guard]
+        self._save_state()
         self.stack = Stack(folder, "test")
         self.stack.remember(self.inventory)
 
@@ -108,6 +109,9 @@ class Site:
 
     def __exit__(self, *_):
         daemon.destroy(self.cloud.emulator)
+
+    def _save_state(self):
+        (self.folder / "state.json").write_text(json.dumps({"deployment": {"resources": self._resources}}))
 
     def _metadata(self, name):
         secret = f"projects/p/secrets/{daemon.RAY_TOKEN_SECRET}"
@@ -145,6 +149,8 @@ class Site:
         ]
         for spec in specs:
             request_slice(self.api, spec)
+            self._resources.append({"type": "x:QueuedResource", "inputs": spec.model_dump(by_alias=True)})
+        self._save_state()
         assert not specs or await_capacity(self.api, specs, 120, lambda _: None) == []
 
     def hosts(self, name):

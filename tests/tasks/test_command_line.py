@@ -4,14 +4,18 @@ import subprocess
 import sys
 
 import pytest
-from invoke import Program
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from invoke import Parser, Program
 
 from tests.support.site import Site
 from tests.support.tools import require_tool
 from tpustack import cli
 from tpustack.tasks import namespace, scaffold
+from tpustack.tasks.inner_loop import execute
 
 ARGUMENTS = {
+    "forward": ("6006",),
     **dict.fromkeys(["execute", "watch", "submit"], ("--cmd", "true")),
     **dict.fromkeys(["adopt", "pull", "job-logs", "job-stop"], ("x",)),
     "simulate": ("preemption",),
@@ -77,7 +81,8 @@ def test_the_inner_loop_names_a_missing_tool(repo, tmp_path, missing):
     repo.execute("true")
     for tool in {"git", "ssh", "invoke"} - {missing}:
         (tmp_path / tool).symlink_to(require_tool(tool))
-    assert f"{missing} is not on PATH" in repo.run("sync", env={"PATH": str(tmp_path)}, status=1).stderr
+    task = "sync" if missing == "git" else "stop"  # `sync` takes over the last session, with no new ssh
+    assert f"{missing} is not on PATH" in repo.run(task, env={"PATH": str(tmp_path)}, status=1).stderr
 
 
 def test_help_describes_the_task_and_its_flags(tmp_path):
@@ -180,3 +185,20 @@ def test_a_slip_of_the_hand_does_nothing(outcome, words, problem):
 def test_tasks_can_still_be_chained_and_a_command_may_ask_for_its_own_help(repo):
     printed = repo.run("sync", "execute", "--", "echo", "--help").stdout
     assert sorted(printed.splitlines()) == ["--help", "Worker 0: 3 sent, 0 deleted."]
+
+
+WORDS = "--cmd --worker -e --env -s --stack --tpu-name --detach --wait --no-lock --lock --no-sync --sync"
+WORDS += " --dry -h --tpu_name --cmd=a A=1 dev sync execute -- -x"
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from([*WORDS.split(), "", " "]), max_size=6))
+@example(["-e", "A=1", "--no-lock", "--cmd", "sync", "-e", "dev", "--", "-x"])
+def test_the_quick_way_into_execute_reads_flags_as_invoke_does(words):
+    if (quick := cli.plain_arguments(execute, words)) is not None:
+        parser = Parser(namespace.to_contexts(), initial=Program().initial_context)
+        (_, parsed) = parser.parse_argv(["execute", *words])
+        assert {
+            **dict(zip(execute.flags, execute.body.__defaults__, strict=True)),
+            **quick,
+        } == parsed.as_kwargs

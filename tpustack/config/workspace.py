@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from tpustack.clock import parse_duration
 from tpustack.config.files import LONGEST_TEXT_BYTES, read_mapping
 from tpustack.errors import ConfigError, suggestion
+from tpustack.paths import WORKSPACE_FILE, nearest, workspace_root
 
-FILE_NAME = "tpustack.yaml"
+FILE_NAME = WORKSPACE_FILE
 _FORWARDED = (
     "HF_TOKEN",
     "HUGGING_FACE_HUB_TOKEN",
@@ -67,13 +68,9 @@ class Workspace:
         )
 
 
-def nearest(start: Path, name: str) -> Path | None:
-    return next((folder for folder in (start, *start.parents) if (folder / name).exists()), None)
-
-
 def find_workspace(cwd: Path | None = None) -> Workspace:
     cwd = (cwd or Path.cwd()).resolve()
-    root = nearest(cwd, FILE_NAME) or nearest(cwd, ".git") or cwd
+    root = workspace_root(cwd)
     values: dict[str, Any] = {"remote_dir": f"~/{root.name or 'workspace'}", "names_remote_dir": False}
     for key, value in read_mapping(root / FILE_NAME).items():
         try:

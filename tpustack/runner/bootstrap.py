@@ -2,10 +2,15 @@
 import os
 import sys
 
-size, folder = int(sys.argv[1]), os.path.expanduser("~/.cache/tpustack/runner-" + sys.argv[2])
-packed = b""
-while len(packed) < size:
-    packed += os.read(0, size - len(packed)) or sys.exit(1)
+
+def read(size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or sys.exit(1)
+    return data
+
+
+folder, packed = os.path.expanduser("~/.cache/tpustack/runner-" + sys.argv[1]), read(int(read(8)))
 if not os.path.isdir(folder):
     import json
     import shutil
@@ -21,4 +26,4 @@ if not os.path.isdir(folder):
     except OSError:  # another session was quicker
         shutil.rmtree(new)
 sys.path.insert(0, folder)
-__import__("tpustack_runner.session").session.main()
+__import__("tpustack_runner.start").start.main()

@@ -10,7 +10,7 @@ import termios
 import threading
 import time
 
-from . import processes, tpu_lock
+from . import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,18 +58,20 @@ class LoginEnvironment:
 class Job:
     """For a process that has become a subreaper."""
 
-    def __init__(self, request: dict[str, Any], streams: tuple[int, int, int], inherited: list[int]) -> None:
+    def __init__(
+        self, request: dict[str, Any], mark: str, streams: tuple[int, int, int], inherited: list[int]
+    ) -> None:
         """`inherited` holds the TPU lock, so it stays taken even if this process is killed."""
         os.makedirs(request["cwd"], exist_ok=True)
         self._grace = request["grace"]
         self._kill_at: float | None = None
         self._exited = threading.Event()
-        self.gone = threading.Event()
+        self._gone = threading.Event()
         self.stopped_by: str | None = None
         self._process = subprocess.Popen(
-            ["bash", "-c", request["command"]],
+            ["bash", "-c", request["record"]["command"]],
             cwd=request["cwd"],
-            env=request["env"],
+            env={**request["env"], processes.MARK: mark},
             stdin=streams[0],
             stdout=streams[1],
             stderr=streams[2],
@@ -88,8 +90,7 @@ class Job:
         self._exited.set()
         if processes.reap_children():
             processes.outwait_descendants(self._ask_to_end())
-        tpu_lock.tidy_up()
-        self.gone.set()
+        self._gone.set()
         return code
 
     def stop(self, by: str) -> None:
@@ -98,7 +99,7 @@ class Job:
             self.stopped_by = self.stopped_by or by
             if not self._exited.wait(self._ask_to_end() - time.monotonic()):
                 processes.signal_descendants(signal.SIGKILL)
-        self.gone.wait()
+        self._gone.wait()
 
     def _ask_to_end(self) -> float:
         if self._kill_at is None:

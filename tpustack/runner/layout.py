@@ -7,6 +7,7 @@ import os
 ROOT = os.environ.get("TPUSTACK_ROOT", "")  # a host of the local cloud is a folder
 
 TPU_LOCK = ROOT + "/run/lock/tpustack-tpu.lock"
+TICKETS = ROOT + "/run/lock/tpustack-waiting-"  # and then when the waiting began
 LIBTPU_LOCKFILE = ROOT + "/tmp/libtpu_lockfile"
 DEVICE_PATTERNS = (ROOT + "/dev/accel*", ROOT + "/dev/vfio/[0-9]*")
 
@@ -20,7 +21,11 @@ BOOT_STATUS = ROOT + "/run/tpustack/boot"
 PYTHON = ROOT + "/opt/tpustack/venv/bin/python"
 LOGS = {"startup": ROOT + "/var/log/tpustack/startup.log", "ray": ROOT + "/var/log/tpustack/ray.log"}
 
-DETACHED_RUNS = os.path.expanduser("~/.local/state/tpustack/runs")
+HOMES = ROOT + "/home"
+DETACHED_RUNS, ATTACHED_RUNS = (
+    ".local/state/tpustack/runs",
+    ".local/state/tpustack/attached-runs",
+)  # in a home
 
 
 def read(path: str) -> str:

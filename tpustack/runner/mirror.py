@@ -9,11 +9,11 @@ import stat
 import time
 
 from . import layout
-from .wire import CHUNK_BYTES, Refusal
+from .wire import CHUNK_BYTES, Refusal, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, BinaryIO, Callable, Optional, Tuple
+    from typing import Any, Callable, Optional, Tuple
 
     # The client's digest, how the file looked when written, and whether the host had those bytes first:
     # True if it made the file, and None if it wrote them over a synced one.
@@ -52,6 +52,21 @@ def _is_folder(path: str) -> bool:
     return found is not None and stat.S_ISDIR(found.st_mode)
 
 
+_last_record: dict[tuple[str, object], Any] = {}  # by its path and signature, which saves a warm runner 7 ms
+
+
+def _read_record(path: str, signature: object) -> Any:
+    if (path, signature) not in _last_record:
+        with open(path, "rb") as file:
+            _remember_record(path, signature, marshal.loads(file.read()))
+    return _last_record[path, signature]
+
+
+def _remember_record(path: str, signature: object, record: Any) -> None:
+    _last_record.clear()
+    _last_record[path, signature] = record
+
+
 def choose_folder(usual: str, owner: str, take_over: bool) -> str:
     """Another clone of the same name may have the usual folder. This one then gets one beside it."""
     beside, there = f"{usual}-{owner[:6]}", Mirror(usual).workspace
@@ -70,18 +85,18 @@ class Mirror:
         self.files: dict[str, Entry] = {}
         self.stale: list[str] = []
         self._lock: int | None = None
-        self._incoming: BinaryIO | None = None
+        self._incoming: int | None = None
         self._folders: set[str] = set()
         self._record_as_read = _signature(os.path.join(folder, _RECORD))
         if self._record_as_read:
-            with open(os.path.join(folder, _RECORD), "rb") as file:
-                try:
-                    version, *record = marshal.loads(file.read())
-                    if version > _FORMAT:
-                        raise Refusal(f"A newer tpustack has synced {folder}. Upgrade tpustack to use it.")
-                    self.workspace, self.manifest_id, self.files = record
-                except (EOFError, ValueError, TypeError):
-                    pass  # cut short by a crash: every file counts as the host's, so none is deleted
+            try:
+                version, *record = _read_record(os.path.join(folder, _RECORD), self._record_as_read)
+                if version > _FORMAT:
+                    raise Refusal(f"A newer tpustack has synced {folder}. Upgrade tpustack to use it.")
+                self.workspace, self.manifest_id, files = record
+                self.files = dict(files)
+            except (EOFError, ValueError, TypeError):
+                pass  # cut short by a crash: every file counts as the host's, so none is deleted
 
     def look_for_edits(self) -> None:
         """Finds the synced files that were edited or removed on the host."""
@@ -98,6 +113,7 @@ class Mirror:
         if _signature(_RECORD) != self._record_as_read:
             raise Refusal(f"Another sync has just changed {self.folder}. Run this again.")
         self._lock = lock
+        self._discard_incoming()
         self.workspace, self.manifest_id = workspace, None
         for path in delete:
             self._delete(path)
@@ -111,24 +127,26 @@ class Mirror:
             self._save({**self.files, **claims})
             self.files.update({path: claim for path, claim in claims.items() if not _look(path)})
 
-    def receive(self, message: dict[str, Any]) -> None:
-        """One piece of a file. The last one has the digest, and moves the file into place."""
-        if message.get("abandon"):
+    def receive(self, path: str | None, mode: int | None, digest: str | None, data: bytes) -> None:
+        """One piece of a file. The last one has the digest, and moves the file into place.
+
+        With no mode it is a symlink. With no path, the client could not read the rest.
+        """
+        if path is None:
             self._discard_incoming()
-        elif message["mode"] is None:
-            self._discard_incoming()
-            os.symlink(message["data"], _INCOMING)
-            self._install(message["path"], message["digest"])
+            return
+        if mode is None:
+            os.symlink(data, _INCOMING)
         else:
             if self._incoming is None:
-                self._discard_incoming()
-                self._incoming = open(_INCOMING, "xb")  # noqa: SIM115
-            self._incoming.write(message["data"])
-            if "digest" in message:
-                self._incoming.close()
-                self._incoming = None
-                os.chmod(_INCOMING, message["mode"])
-                self._install(message["path"], message["digest"])
+                self._incoming = os.open(_INCOMING, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            write_all(self._incoming, data)
+            if digest:
+                os.fchmod(self._incoming, mode)
+                written, self._incoming = self._incoming, None
+                os.close(written)
+        if digest:
+            self._install(path, digest)
 
     def finish(self, manifest_id: str | None) -> None:
         """Also keeps the progress of an interrupted sync, with no id."""
@@ -161,7 +179,7 @@ class Mirror:
                 break
 
     def _install(self, path: str, digest: str) -> None:
-        for parent in _parents(path):
+        for parent in () if path.rpartition("/")[0] in self._folders else _parents(path):
             if parent not in self._folders and not _is_folder(parent):
                 if _look(parent):
                     self._displace(parent)
@@ -192,16 +210,18 @@ class Mirror:
         os.rename(path, target)
 
     def _discard_incoming(self) -> None:
-        if self._incoming:
-            self._incoming.close()
+        if self._incoming is not None:
+            os.close(self._incoming)
             self._incoming = None
         if _look(_INCOMING):
             os.unlink(_INCOMING)
 
     def _save(self, files: dict[str, Entry]) -> None:
+        record = (_FORMAT, self.workspace, self.manifest_id, files)
         with open(_RECORD + ".new", "wb") as file:
-            file.write(marshal.dumps((_FORMAT, self.workspace, self.manifest_id, files), 4))
+            file.write(marshal.dumps(record, 4))
         os.replace(_RECORD + ".new", _RECORD)
+        _remember_record(os.path.join(self.folder, _RECORD), _signature(_RECORD), record)
 
 
 def _stamp(path: str, replaced: os.stat_result | None) -> int:

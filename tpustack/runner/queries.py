@@ -9,7 +9,7 @@ import pwd
 import subprocess
 import time
 
-from . import detached, layout, processes, tpu_lock
+from . import history, layout, logs, processes, tpu_lock
 from .job import LoginEnvironment
 from .ray_queries import RayQueries
 from .wire import CHUNK_BYTES, Channel, Refusal
@@ -45,7 +45,7 @@ class Queries(RayQueries):
             ),
             "holders": tpu_lock.holders(),
             "lease": self.lease(),
-            "logs": {source: _tail(path, 15) for source, path in layout.LOGS.items()},
+            "logs": {source: logs.tail(path, 15) for source, path in layout.LOGS.items()},
         }
 
     def rerun_startup_script(self, restart_ray: bool) -> None:
@@ -57,26 +57,32 @@ class Queries(RayQueries):
         if not self.boot() or os.stat(layout.BOOT_STATUS).st_mtime_ns == before:
             raise Refusal("The startup script did not run. Running it takes sudo without a password.")
 
-    def logs(self, source: str | None, lines: int, follow: bool) -> dict[str, Any]:
-        run = detached.latest()
-        source = source or ("run" if run else "startup")
-        path = layout.LOGS.get(source) or os.path.join(run or layout.DETACHED_RUNS, "log")
-        if not os.path.exists(path):
+    def logs(self, source: str | None, lines: int, follow: bool, run: str | None = None) -> dict[str, Any]:
+        """Of the run with that id, or else of the last detached one."""
+        folder = history.folder_of(run) if run else ([None, *history.folders(layout.DETACHED_RUNS)])[-1]
+        source = source or ("run" if folder or run else "startup")
+        path = layout.LOGS.get(source) or (folder and os.path.join(folder, history.LOG))
+        if not (path and os.path.exists(path)):
             return {"source": source, "found": False}
-        with open(path, "rb") as file:
-            _seek_to_last_lines(file, lines)
-            while True:
-                growing = follow and (source != "run" or detached.is_running(str(run)))
-                for data in iter(lambda: file.read(CHUNK_BYTES), b""):
-                    self._channel.send("out", data)
-                if not growing:
-                    break
-                time.sleep(0.1)
-        return {
-            "source": source,
-            "found": True,
-            "status": detached.status_of(str(run)) if source == "run" else None,
-        }
+
+        def record() -> dict[str, Any]:
+            return (source == "run" and history.read(str(folder))) or {}
+
+        for data in logs.chunks(
+            path, lines, lambda: follow and bool(source != "run" or record().get("pids"))
+        ):
+            self._channel.send("out", data)
+        return {"source": source, "found": True, "status": record().get("status")}
+
+    def runs(self) -> list[dict[str, Any]]:
+        return history.everyones()
+
+    def end_run(self, run: str, grace: float) -> None:
+        folder = history.folder_of(run)
+        processes.end(((folder and history.read(folder)) or {}).get("pids", []), grace)
+
+    def now(self) -> int:
+        return time.time_ns()
 
     def holders(self) -> dict[str, Any]:
         return {"me": pwd.getpwuid(os.getuid()).pw_name, "holders": tpu_lock.holders()}
@@ -140,25 +146,3 @@ def _matches(base: str, pattern: str) -> list[str]:
     if os.path.exists(literal):
         return [literal]
     return sorted(filter(os.path.exists, glob.glob(os.path.join(glob.escape(base), pattern), recursive=True)))
-
-
-def _seek_to_last_lines(file: io.BufferedReader, lines: int) -> None:
-    position = max(file.seek(0, os.SEEK_END) - 1, 0)  # the final newline starts no line
-    while position:
-        start = max(position - CHUNK_BYTES, 0)
-        file.seek(start)
-        parts = file.read(position - start).rsplit(b"\n", lines)
-        if len(parts) > lines:
-            file.seek(start + len(parts[0]) + 1)
-            return
-        lines -= len(parts) - 1
-        position = start
-    file.seek(0)
-
-
-def _tail(path: str, lines: int) -> str:
-    if not os.path.exists(path):
-        return ""
-    with open(path, "rb") as file:
-        _seek_to_last_lines(file, lines)
-        return file.read()[-8192:].decode(errors="replace")

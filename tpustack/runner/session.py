@@ -1,58 +1,64 @@
-"""The runner's main loop: one session, from the greeting until the client goes away."""
+"""A runner's main loop: one session, from the greeting until the other end goes away."""
 
 from __future__ import annotations
 
+import marshal
 import os
 import queue
-import select
 import signal
 import time
+import zlib
 
-from . import layout, lease, processes
-from .attached import AttachedJob, in_background
+from . import layout, lease, processes, tpu_lock
 from .job import LoginEnvironment
 from .mirror import Mirror, choose_folder
-from .tpu_lock import TpuLock
-from .wire import GREETING, Channel, Refusal, write_all
+from .run import Run
+from .wire import Refusal, in_background
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Dict
-
-    Message = Dict[str, Any]
+    from .line import Ticket
+    from .link import Link, Message
 
 
 class Session:
     """Each `on_` method handles the message of that name."""
 
-    def __init__(self) -> None:
-        self._link_timeout = 60.0
+    def __init__(self, link: Link) -> None:
+        self._link = link
         self._lease_id = ""
         self._moved: dict[str, str] = {}  # from the folder that the client names to the one that is used
-        self._channel = Channel(self._read, lambda data: write_all(1, data))
         self._inbox: queue.Queue[Message | None] = queue.Queue(maxsize=32)
-        self._lock = TpuLock()
+        self._lock = tpu_lock.TpuLock()
+        self._ticket: Ticket | None = None
         self._login: LoginEnvironment | None = None
         self._mirror: Mirror | None = None
-        self._attached: AttachedJob | None = None
+        self._run: Run | None = None
 
-    def serve(self) -> None:
-        write_all(1, GREETING)
+    def serve(self, hello: Message) -> None:
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._on_signal)
+        self._link.tell("welcome")
+        self._inbox.put(hello)
         in_background(self._listen)
+        if hello["wants_pings"]:
+            self._link.start_pinging()
         try:
             for message in iter(self._inbox.get, None):
                 getattr(self, "on_" + message["op"])(message)
-        except (Refusal, OSError) as error:
+        except Exception as error:
             self._clean_up()
-            self._channel.send("error", message=str(error), kind=getattr(error, "kind", "error"))
+            text = str(error) if isinstance(error, (Refusal, OSError)) else f"its runner failed: {error!r}"
+            self._link.tell("error", message=text, kind=getattr(error, "kind", "error"))
         finally:
             self._clean_up()
 
     def _clean_up(self) -> None:
-        self._stop("link")
+        self._wind_down()
+        if self._run:
+            self._run.supervisor.join(1)  # it tidies the history, unless it is stuck on a dead link
         self._lock.release()
+        self._leave_line()
         if self._mirror:
             mirror, self._mirror = self._mirror, None
             try:
@@ -60,33 +66,29 @@ class Session:
             except OSError:  # a full disk; the record from the start of the sync still holds
                 return
 
-    def _read(self, size: int) -> bytes:
-        """Silence counts as the end: a dead link sends no EOF, and a live client sends pings."""
-        return os.read(0, size) if select.select([0], [], [], self._link_timeout)[0] else b""
-
     def _listen(self) -> None:
         try:
             while True:
-                message = self._channel.receive()
+                message = self._link.next_message()
                 if message["op"] == "hello":
-                    self._link_timeout = message["link_timeout"]
-                if message["op"] != "ping":
-                    self._inbox.put(message)
+                    self._link.tell("welcome")
+                self._inbox.put(message)
         except (EOFError, OSError):
             self._inbox.put(None)
+            self._wind_down()
             time.sleep(2)
-            # The main thread is stuck writing to the dead link, or following a log.
-            self._stop("link")
-            os._exit(1)
+            os._exit(1)  # the main thread is stuck writing to the dead link, or following a log
+
+    def _wind_down(self) -> None:
+        if self._run and self._run.is_independent:
+            self._run.ended.wait()
+        elif self._run:
+            self._run.stop("link")
 
     def _on_signal(self, *_: object) -> None:
-        if not self._attached or self._attached.job.gone.is_set():
+        if not self._run or self._run.ended.is_set():
             raise Refusal("The run was stopped on the host.")
-        in_background(self._stop, "signal")
-
-    def _stop(self, by: str) -> None:
-        if self._attached:
-            self._attached.job.stop(by)
+        in_background(self._run.stop, "signal")
 
     def on_hello(self, message: Message) -> None:
         expected, _, self._lease_id = message["identity"].partition("#")
@@ -106,7 +108,7 @@ class Session:
         usual = _in_home(message["folder"])
         chosen = choose_folder(usual, message["owner"], message["take_over"])
         if chosen != usual and not os.path.exists(chosen):
-            self._channel.send("notice", text=f"{usual} mirrors another workspace, so this one uses {chosen}")
+            self._link.send("notice", text=f"{usual} mirrors another workspace, so this one uses {chosen}")
         self._moved = {usual: chosen}
 
     def _path(self, named: str) -> str:
@@ -116,70 +118,83 @@ class Session:
                 return chosen + path[len(usual) :]
         return path
 
+    def on_wait(self, message: Message) -> None:
+        """Takes a place in line, and says what is still in the way."""
+        from .line import Ticket
+
+        self._ticket = self._ticket or Ticket(message["ticket"])
+        ahead, held = self._ticket.count_ahead(), None if self._lease_id else lease.current()
+        obstacle = tpu_lock.describe(tpu_lock.holders()) or (lease.describe(held) if held else "")
+        self._link.send("waiting", obstacle=obstacle, ahead=ahead)
+
+    def _leave_line(self) -> None:
+        if self._ticket:
+            ticket, self._ticket = self._ticket, None
+            ticket.give_up()
+
     def on_begin(self, message: Message) -> None:
         """Takes the lock and looks at the folder. The client goes on only if every host agrees."""
-        self._attached = None
+        self._run = None
         if self._login:  # the daemons that a profile starts must not become ours
             processes.become_subreaper(False)
         self._login = LoginEnvironment() if message["command"] is not None else None
         mirror = self._mirror = Mirror(self._path(message["folder"])) if message["folder"] else None
         looking = mirror and in_background(mirror.look_for_edits)
         if message["lock"] and self._lock.acquire(message["command"]):
-            self._channel.send("notice", text="cleared a stale libtpu lockfile")
+            self._link.send("notice", text="cleared a stale libtpu lockfile")
+        self._leave_line()
         self._check_lease(wants_tpu=message["lock"])  # after the lock, which a new lease looks at
         reply: Message = {}
         if mirror and looking:
             looking.join()
             reply.update(workspace=mirror.workspace, manifest_id=mirror.manifest_id, stale=mirror.stale)
-        self._channel.send("ready", **reply)
+        self._link.send("ready", **reply)
         if self._login:  # while the reply travels
             self._login.get()
             processes.become_subreaper()
 
     def on_manifest(self, _: Message) -> None:
         assert self._mirror
-        self._channel.send("manifest", files={path: entry[0] for path, entry in self._mirror.files.items()})
+        self._link.send("manifest", files={path: entry[0] for path, entry in self._mirror.files.items()})
 
     def on_plan(self, message: Message) -> None:
         assert self._mirror
         self._mirror.start(message["workspace"], message["delete"], message["write"])
 
-    def on_file(self, message: Message) -> None:
+    def on_files(self, message: Message) -> None:
         assert self._mirror
-        self._mirror.receive(message)
+        for piece in marshal.loads(zlib.decompress(message["data"])):
+            self._mirror.receive(*piece)
 
     def on_commit(self, message: Message) -> None:
         assert self._mirror
         self._mirror.finish(message["manifest_id"])
-        self._mirror.report_displaced(lambda text: self._channel.send("notice", text=text))
-        if message["confirm"]:
-            self._channel.send("synced")
+        self._mirror.report_displaced(lambda text: self._link.send("notice", text=text))
+        self._link.send("synced")
 
     def on_run(self, message: Message) -> None:
         assert self._login
         cwd = self._path(message["cwd"])
-        env = {**self._login.get(), "PWD": cwd, "PYTHONUNBUFFERED": "1", **message["env"]}
-        request = {**message, "cwd": cwd, "env": env}
-        if message["detach"]:
-            from . import detached
+        usual = {"PWD": cwd, "PYTHONUNBUFFERED": "1", "TPUSTACK_RUN": message["record"]["id"]}
+        env = {**self._login.get(), **usual, **message["placement"], **message["env"]}
+        self._run = Run({**message, "cwd": cwd, "env": env}, self._link, self._lock)
 
-            detached.start(request, self._lock)
-            self._channel.send("exit", status=0, stopped_by=None)
-        else:
-            self._attached = AttachedJob(request, self._channel, self._lock)
+    def on_annotate(self, message: Message) -> None:
+        if self._run:
+            self._run.entry.update(**message["details"])
 
     def on_input(self, message: Message) -> None:
-        if self._attached:
-            self._attached.write(message["data"])
+        if self._run:
+            self._run.write(message["data"])
 
     def on_resize(self, message: Message) -> None:
-        if self._attached:
-            self._attached.resize(*message["size"])
+        if self._run:
+            self._run.resize(*message["size"])
 
-    def on_stop(self, _: Message) -> None:
-        self._stop("client")
-        if self._attached:  # a `begin` may follow at once
-            self._attached.supervisor.join()
+    def on_stop(self, message: Message) -> None:
+        if self._run:
+            self._run.stop(message["by"])
+            self._run.supervisor.join()  # a `begin` may follow at once
 
     def on_query(self, message: Message) -> None:
         from .queries import Queries
@@ -187,17 +202,9 @@ class Session:
         arguments = {
             key: self._path(at) if key == "folder" else at for key, at in message["arguments"].items()
         }
-        answer = getattr(Queries(self._channel), message["name"])(**arguments)
-        self._channel.send("answer", value=answer)
+        answer = getattr(Queries(self._link), message["name"])(**arguments)
+        self._link.send("answer", value=answer)
 
 
 def _in_home(path: str) -> str:
     return os.path.normpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(path)))
-
-
-def main() -> None:
-    try:
-        Session().serve()
-    except BrokenPipeError:
-        pass
-    os._exit(0)  # the threads that read from the link would hold up a normal exit

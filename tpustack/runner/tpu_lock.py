@@ -6,7 +6,6 @@ import fcntl
 import json
 import os
 import pwd
-import signal
 import time
 
 from . import layout, processes
@@ -27,45 +26,81 @@ class TpuLock:
     def acquire(self, command: str) -> bool:
         """Refuses if anything holds the chips. Returns whether a stale libtpu lockfile was cleared."""
         descriptor = _open_shared(layout.TPU_LOCK)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        is_free = _try_lock(descriptor, fcntl.LOCK_EX)
+        if not is_free:
+            time.sleep(0.05)  # `is_locked` may have had it, for an instant
+            is_free = _try_lock(descriptor, fcntl.LOCK_EX)
+        if not is_free or _orphans(_read_record()):
             os.close(descriptor)
-            raise Refusal(describe(holders()) or "another run has just taken it", "busy") from None
+            raise Refusal(describe(holders()) or "another run has just taken it", "busy")
         self.descriptors = [descriptor]
         self._record = {"user": _user(os.getuid()), "command": command, "since": time.time()}
-        self._write_record(os.getpid())
+        self.note(None)
         others = _chip_holders()
         if others:
             self.release()
             raise Refusal(describe(others), "busy")
         return _clear_libtpu_lockfile()
 
-    def hand_over(self, pid: int) -> None:
-        """Leaves the lock to a process that has inherited it."""
-        self._write_record(pid)
-        self.release()
+    def note(self, mark: str | None) -> None:
+        """Says in the lock's file who has it, and how to find their processes."""
+        for descriptor in self.descriptors:
+            os.ftruncate(descriptor, 0)
+            os.pwrite(descriptor, json.dumps({**self._record, "pid": os.getpid(), "mark": mark}).encode(), 0)
 
     def release(self) -> None:
         while self.descriptors:
-            os.close(self.descriptors.pop())
+            descriptor = self.descriptors.pop()
+            os.ftruncate(descriptor, 0)
+            os.close(descriptor)
 
-    def _write_record(self, pid: int) -> None:
-        os.ftruncate(self.descriptors[0], 0)
-        os.pwrite(self.descriptors[0], json.dumps({**self._record, "pid": pid}).encode(), 0)
+
+def is_locked(path: str) -> bool:
+    """/proc/locks cannot say: in a container it leaves out a lock whose taker has exited."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        return not _try_lock(descriptor, fcntl.LOCK_SH)
+    finally:
+        os.close(descriptor)
 
 
 def holders() -> list[Holder]:
-    """Looks without taking the lock, so it never makes a run fail."""
-    if not _lock_owners(layout.TPU_LOCK):
+    record, locked = _read_record(), is_locked(layout.TPU_LOCK)
+    if not record:
         return _chip_holders()
+    openers = _openers([layout.TPU_LOCK]) if locked else set()
+    if record["pid"] in openers or (locked and _is_hidden(record["pid"])):
+        pids = [record["pid"]]
+    else:  # the runner was killed, and its command may live on
+        pids = _orphans(record) or sorted(openers) or [record["pid"]] * locked
+    if not pids:
+        return _chip_holders()
+    shown = {key: record[key] for key in ("user", "command", "since")}
+    return [{**shown, "pid": pids[0], "pids": pids, "ours": True}]
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
     try:
-        record = json.loads(layout.read(layout.TPU_LOCK))
-    except ValueError:  # being written
-        return _chip_holders()
-    if record["pid"] in _openers([layout.TPU_LOCK]) or _is_hidden(record["pid"]):
-        return [{**record, "ours": True}]
-    return _chip_holders(layout.TPU_LOCK)  # the runner was killed, and its command lives on
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _read_record() -> Holder:
+    try:
+        record: Holder = json.loads(layout.read(layout.TPU_LOCK))
+    except ValueError:  # empty, or being written
+        return {}
+    return record
+
+
+def _orphans(record: Holder) -> list[int]:
+    """They count even if they have closed the lock, as the children of many programs do."""
+    return processes.marked(record["mark"]) if record.get("mark") else []
 
 
 def tidy_up() -> None:
@@ -87,20 +122,12 @@ def describe(found: list[Holder]) -> str:
 
 def end(pids: list[int], grace: float) -> None:
     """Ends those of `pids` that still hold the TPU."""
-    pids = [holder["pid"] for holder in holders() if holder["pid"] in pids]
-    family = pids + [child for pid in pids for child in processes.descendants(pid)]
-    for number, targets, patience in ((signal.SIGTERM, pids, grace + 1), (signal.SIGKILL, family, 10)):
-        processes.send_signal([pid for pid in targets if processes.is_running(pid)], number)
-        deadline = time.monotonic() + patience
-        while any(map(processes.is_running, family)) and time.monotonic() < deadline:
-            time.sleep(0.02)
-    survivors = [str(pid) for pid in family if processes.is_running(pid)]
-    if survivors:
-        raise Refusal(f"Could not end pid {', '.join(survivors)}. That takes its owner, or sudo on the host.")
+    found = [holder.get("pids", [holder["pid"]]) for holder in holders()]
+    processes.end([pid for family in found if set(family) & set(pids) for pid in family], grace)
 
 
-def _chip_holders(*more_patterns: str) -> list[Holder]:
-    pids = _openers([*layout.DEVICE_PATTERNS, *more_patterns]) | _lock_owners(layout.LIBTPU_LOCKFILE)
+def _chip_holders() -> list[Holder]:
+    pids = _openers(list(layout.DEVICE_PATTERNS)) | _lock_owners(layout.LIBTPU_LOCKFILE)
     return [holder for holder in map(_process, sorted(pids)) if holder]
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import select
 import struct
 import threading
+import zlib
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ CHUNK_BYTES = 256 * 1024
 GREETING = b"\0tpustack runner\0"  # whatever a shell's start-up files print comes before it
 
 _SIZES = struct.Struct(">II")
+_LONG_HEADER_BYTES = 4096  # such as a list of paths, which is worth compressing
 
 
 class Refusal(Exception):
@@ -25,6 +28,13 @@ class Refusal(Exception):
         self.kind = kind
 
 
+def frame(op: str, data: bytes = b"", /, **fields: Any) -> bytes:
+    header = json.dumps({"op": op, **fields}).encode()
+    if len(header) > _LONG_HEADER_BYTES:
+        header = zlib.compress(header, 1)
+    return _SIZES.pack(len(header), len(data)) + header + data
+
+
 class Channel:
     def __init__(self, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
         self._read = read
@@ -32,9 +42,9 @@ class Channel:
         self._writing = threading.Lock()
 
     def send(self, op: str, data: bytes = b"", /, **fields: Any) -> None:
-        header = json.dumps({"op": op, **fields}).encode()
+        framed = frame(op, data, **fields)
         with self._writing:
-            self._write(_SIZES.pack(len(header), len(data)) + header + data)
+            self._write(framed)
 
     def stop_sending(self) -> None:
         """Between two messages, whichever thread sends them."""
@@ -44,7 +54,8 @@ class Channel:
     def receive(self) -> dict[str, Any]:
         """The header's fields, with the bytes under `data`. Raises EOFError once the other side is gone."""
         header_size, data_size = _SIZES.unpack(self._exactly(_SIZES.size))
-        message: dict[str, Any] = json.loads(self._exactly(header_size))
+        header = self._exactly(header_size)
+        message: dict[str, Any] = json.loads(header if header[:1] == b"{" else zlib.decompress(header))
         message["data"] = self._exactly(data_size)
         return message
 
@@ -64,7 +75,26 @@ class Channel:
         return b"".join(parts)
 
 
+def is_ready(descriptor: int, seconds: float | None, *, to_write: bool = False) -> bool:
+    """With select, because macOS cannot poll a terminal, unless the number is too high for that."""
+    if descriptor < 1024:
+        readers, writers = ([], [descriptor]) if to_write else ([descriptor], [])
+        return any(select.select(readers, writers, [], seconds))
+    waiting = select.poll()
+    waiting.register(descriptor, select.POLLOUT if to_write else select.POLLIN)
+    return bool(waiting.poll(None if seconds is None else seconds * 1000))
+
+
 def write_all(descriptor: int, data: bytes) -> None:
     view = memoryview(data)
     while view:
-        view = view[os.write(descriptor, view) :]
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:  # any program that shares a pipe or a terminal can make it non-blocking
+            is_ready(descriptor, None, to_write=True)
+
+
+def in_background(target: Callable[..., object], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=args, daemon=True)
+    thread.start()
+    return thread

@@ -2,49 +2,55 @@
 
 from collections.abc import Sequence
 
-from tpustack import parallel
 from tpustack.clock import format_duration
 from tpustack.errors import HostUnreachable, TpuBusy
 from tpustack.model import Host, HostGroup, Slice
+from tpustack.runs import git
+from tpustack.runs.copies import Copies
 from tpustack.runs.plan import Plan
-from tpustack.runs.run import Command, Outcome, Run
+from tpustack.runs.run import Command, Outcome, Run, describe
 from tpustack.runs.snapshot import Snapshot
 from tpustack.runs.sync import Syncer, introduce
+from tpustack.runs.waiting import await_turn, is_tpu_held
 from tpustack.slices.selection import Selection
-from tpustack.transport.base import Sessions
-from tpustack.transport.session import Message, Session
+from tpustack.transport.relay import Relay
+from tpustack.transport.session import Message
 
 _KILLED_STATUSES = (128 + 9, 128 + 15)
 _NEAR_DEADLINE_SECONDS = 1800
 
 
 def begin(
-    sessions: Sessions, folder: str | None, command: Command | None = None, chosen: Sequence[Host] = ()
+    relay: Relay, folder: str | None, command: Command | None = None, chosen: Sequence[Host] = ()
 ) -> None:
     """Has the `chosen` hosts take the TPU, and all look at `folder`. `agree` collects their replies."""
-    for session in sessions.all:
-        mine = command if session.host in chosen else None
-        session.send("begin", folder=folder, command=mine and mine.text, lock=bool(mine and mine.takes_tpu))
+    if command:
+        relay.send("begin", to=chosen, folder=folder, command=command.text, lock=command.takes_tpu)
+    others = sorted({*relay.hosts} - {*chosen}, key=lambda host: host.worker)
+    relay.send("begin", to=others, folder=folder, command=None, lock=False)
 
 
-def agree(sessions: Sessions) -> dict[Session, Message]:
-    """Raises unless every host is ready. Closing the sessions then frees the hosts that were."""
+def agree(relay: Relay) -> dict[Host, Message]:
+    """Raises unless every host is ready. Closing the relay then frees the hosts that were."""
     try:
-        return dict(zip(sessions.all, parallel.results(Session.receive, sessions.all), strict=True))
+        return relay.gather("ready")
     except TpuBusy as busy:
-        advice = "Wait for it, or end it with `tpustack stop` (yours) or `tpustack unlock`."
+        advice = (
+            "Queue behind it with `execute --wait`, run beside it with `execute --no-lock`, "
+            "or end it with `tpustack stop` (yours) or `tpustack unlock`."
+        )
         raise TpuBusy(f"{busy}\n{advice}") from None
 
 
 def bring_in_step(
-    sessions: Sessions, syncer: Syncer, snapshot: Snapshot, *, dry: bool = False, run_follows: bool = False
-) -> dict[Session, Plan]:
-    replies = agree(sessions)
-    plans = syncer.plan(snapshot, replies)
-    if not dry:
-        due = {each: plan for each, plan in plans.items() if not syncer.is_in_step(snapshot, replies[each])}
+    relay: Relay, syncer: Syncer, snapshot: Snapshot, *, dry: bool = False, run_follows: bool = False
+) -> dict[Host, Plan]:
+    replies = agree(relay)
+    plans = syncer.plan(relay, snapshot, replies)
+    due = {host: plan for host, plan in plans.items() if not syncer.is_in_step(snapshot, replies[host])}
+    if due and not dry:
         # A lone host's run can queue behind its sync. Of several, none may start before all are done.
-        syncer.apply(snapshot, due, confirm=not run_follows or len(sessions.all) > 1)
+        syncer.apply(relay, snapshot, due, confirm=not run_follows or len(relay.hosts) > 1)
     return plans
 
 
@@ -52,53 +58,103 @@ def sync(selection: Selection, *, dry: bool = False, force: bool = False) -> dic
     workspace = selection.workspace
 
     def attempt(hosts: list[Host]) -> dict[Host, Plan]:
-        with selection.transport.open(selection.chosen_or_all(hosts), workspace.link_timeout) as sessions:
-            introduce(workspace, sessions, take_over=force)
-            begin(sessions, workspace.remote_dir)
+        with selection.relay_to(selection.chosen_or_all(hosts), resume=True) as relay:
+            introduce(workspace, relay, take_over=force)
+            begin(relay, workspace.remote_dir)
             syncer = Syncer(workspace, selection.report, force=force)
-            plans = bring_in_step(sessions, syncer, syncer.scanner.scan(), dry=dry)
-        return {session.host: plan for session, plan in plans.items()}
+            plans = bring_in_step(relay, syncer, syncer.scanner.scan(), dry=dry)
+            relay.keep_for_next_run()
+        return plans
 
     return selection.reach(attempt)
 
 
-def execute(selection: Selection, command: Command, *, with_sync: bool = True) -> int:
-    """Returns the command's exit status. Raises if the link or the slice was lost instead."""
+def execute(
+    selection: Selection,
+    command: Command,
+    *,
+    with_sync: bool | None = True,
+    wait: bool = False,
+    head_start: git.HeadStart | None = None,
+) -> int:
+    """Returns the command's exit status. Raises if the link or the slice was lost instead.
+
+    A `with_sync` of None syncs only if nothing holds the TPU.
+    """
     workspace = selection.workspace
 
-    def attempt(hosts: list[Host]) -> tuple[Sessions, list[Host]]:
+    def attempt(hosts: list[Host]) -> tuple[Relay, list[Host], bool]:
         chosen = selection.chosen(hosts)
-        sessions = selection.transport.open(
-            hosts if with_sync else chosen, workspace.link_timeout, resume=True
-        )
+        relay = selection.relay_to(chosen if with_sync is False else hosts, resume=True)
         try:
-            introduce(workspace, sessions)
-            begin(sessions, workspace.remote_dir if with_sync else None, command, chosen)
-            if with_sync:
-                # It scans while the hosts start up and look at their own files.
-                syncer = Syncer(workspace, selection.report)
-                bring_in_step(sessions, syncer, syncer.scanner.scan(), run_follows=True)
-            else:
-                agree(sessions)
+            introduce(workspace, relay)
+            if wait:
+                await_turn(relay, chosen, selection.report)
+            if with_sync is False or (with_sync is None and is_tpu_held(relay, selection.report)):
+                begin(relay, None, command, chosen)
+                agree(relay)
+                return relay, chosen, False
+            begin(relay, workspace.remote_dir, command, chosen)
+            # It scans while the hosts start up and look at their own files.
+            syncer = Syncer(workspace, selection.report)
+            snapshot = syncer.scanner.scan(head_start.take() if head_start else None)
+            bring_in_step(relay, syncer, snapshot, run_follows=True)
+            return relay, chosen, True
         except BaseException:
-            sessions.close(wait=True)
+            relay.close(wait=True)
             raise
-        return sessions, chosen
 
-    sessions, chosen = selection.reach(attempt)
-    with sessions:
+    while True:
+        try:
+            relay, chosen, is_synced = selection.reach(attempt)
+            break
+        except TpuBusy:
+            if not wait:  # or else someone who did not wait was quicker
+                raise
+    with relay:
         hint_at_other_hosts(selection, chosen[0].group)
-        outcomes = start(selection, sessions, chosen, command).wait()
-        # A detached run is its runner's child, which a later run would take for its own.
-        if not (command.detach_as or any(each.error or each.stopped_by for each in outcomes)):
-            sessions.keep_for_next_run()
-        return conclude(selection, outcomes)
+        run = start(selection, relay, chosen, command, is_synced=is_synced)
+        try:
+            outcomes = run.wait()
+        finally:
+            note_end(selection, run)
+        if not (command.detach or any(each.error or each.stopped_by for each in outcomes)):
+            relay.keep_for_next_run()
+        status = conclude(selection, outcomes)
+    if command.detach and not status:
+        run_id = run.record["id"]
+        selection.report(
+            f"Started run {run_id}. Follow it with `tpustack logs --run {run_id} --follow`, "
+            "and end it with `tpustack stop`."
+        )
+    return status
 
 
-def start(selection: Selection, sessions: Sessions, chosen: list[Host], command: Command) -> Run:
-    _warn_of_deadline(selection, chosen[0].group)
-    running = [session for session in sessions.all if session.host in chosen]
-    return Run(selection.workspace, running, command, selection.write)
+def start(
+    selection: Selection, relay: Relay, chosen: list[Host], command: Command, *, is_synced: bool
+) -> Run:
+    """Unless `is_synced`, the hosts' code need not be the workspace's, so no commit is recorded."""
+    group = chosen[0].group
+    _warn_of_deadline(selection, group)
+    record = describe(command, chosen, user=selection.stack.known.me.user)
+    run = Run(selection.workspace, relay, command, record, selection.write)
+    version = git.version_of(selection.workspace.root) if is_synced else {}  # while the command travels
+    relay.send("annotate", to=chosen, details=version)
+    Copies(selection.stack, group).add(
+        record | version, selection.workspace.cwd, list(command.env), command.flagged
+    )
+    return run
+
+
+def note_end(selection: Selection, run: Run) -> None:
+    """A host whose link was lost has no known end."""
+    ends = [] if run.record["detached"] else [each for each in run.outcomes if not each.error]
+    parts = [
+        {"worker": each.host.worker, "end": each.end, "status": each.status, "stopped_by": each.stopped_by}
+        for each in ends
+    ]
+    if parts:
+        Copies(selection.stack, ends[0].host.group).note(run.record["id"], parts)
 
 
 def hint_at_other_hosts(selection: Selection, group: HostGroup) -> None:
@@ -124,10 +180,10 @@ def conclude(selection: Selection, outcomes: list[Outcome]) -> int:
     failures = [outcome for outcome in outcomes if not outcome.succeeded]
     if not failures:
         return 0
-    first = failures[0]
+    first = min(failures, key=lambda each: each.stopped_by == "peer")
     if len(outcomes) > 1 or (first.stopped_by and not first.error):
-        for outcome in sorted(outcomes, key=lambda each: each.host.worker):
-            selection.report(str(outcome))
+        for line in dict.fromkeys(map(str, sorted(outcomes, key=lambda each: each.host.worker))):
+            selection.report(line)
     lost_links = [each.error for each in failures if isinstance(each.error, HostUnreachable)]
     # A host that is being preempted kills its processes before its link goes.
     if lost_links or (first.status in _KILLED_STATUSES and first.stopped_by != "client"):

@@ -42,6 +42,10 @@ def user_variables(
     return merged
 
 
+def flagged_names(flags: Iterable[str]) -> tuple[str, ...]:
+    return tuple(flag.partition("=")[0] for flag in flags)
+
+
 def variables_for(selection: Selection, flags: Iterable[str]) -> dict[str, str]:
     """For a command on the selected slice."""
     group = selection.directory.resolve(selection.name)
@@ -51,11 +55,13 @@ def variables_for(selection: Selection, flags: Iterable[str]) -> dict[str, str]:
 
 
 def placement_variables(chosen: list[Host], host: Host) -> dict[str, str]:
-    """Tell a program which part of the run it is."""
+    """Tell a program which part of the run it is. Unless every host is chosen, each runs alone."""
+    if len(chosen) < host.group.host_count:
+        chosen = [host]
     found = {
         "TPUSTACK_COORDINATOR": f"{chosen[0].address}:{COORDINATOR_PORT}",
         "TPUSTACK_PROCESS_COUNT": str(len(chosen)),
-        "TPUSTACK_PROCESS_ID": str(chosen.index(host)),
+        "TPUSTACK_PROCESS_ID": str(host.worker if len(chosen) > 1 else 0),
         "TPUSTACK_WORKER": str(host.worker),
     }
     group, is_alone = host.group, len(chosen) == 1

@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from tpustack import paths, programs
-from tpustack.config.workspace import nearest
+from tpustack.errors import TpustackError
 
 # A hook inherits these from the git command that runs it, and they would point ours at another view.
 _OF_ANOTHER_COMMAND = {
@@ -27,7 +29,7 @@ def start(folder: str | Path, *arguments: str) -> subprocess.Popen[bytes]:
 
 def options_without_a_repository(folder: Path) -> list[str]:
     """A plain folder borrows an empty repository, so that git still reads its .gitignore files."""
-    if nearest(folder, ".git"):
+    if paths.nearest(folder, ".git"):
         return []
     if not ((empty := paths.state_dir("empty.git")) / "HEAD").exists():
         start(empty, "init", "--quiet", "--bare").communicate()
@@ -40,3 +42,34 @@ def is_committed(file: Path) -> bool:
     return (
         bool(committed) and committed == start(file.parent, "hash-object", "--", file.name).communicate()[0]
     )
+
+
+def start_listing(folder: str | Path) -> subprocess.Popen[bytes]:
+    listed = ["-z", "--cached", "--others", "--exclude-standard"]
+    return start(folder, *options_without_a_repository(Path(folder)), "ls-files", *listed)
+
+
+def version_of(folder: Path) -> dict[str, str | bool | None]:
+    """Its `commit`, and whether it is `dirty`. Without a repository, neither is known."""
+    status = start(folder, "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--no-ahead-behind")
+    lines = status.communicate()[0].decode(errors="replace").splitlines()
+    if status.returncode:
+        return {}
+    commit = next(line.split()[2] for line in lines if line.startswith("# branch.oid "))
+    is_dirty = any(not line.startswith("#") for line in lines)
+    return {"commit": None if commit == "(initial)" else commit, "dirty": is_dirty}
+
+
+class HeadStart:
+    """The listing for one sync, begun while Python is still importing."""
+
+    def __init__(self, root: Path) -> None:
+        self._listing: subprocess.Popen[bytes] | None = None
+        self._good_until = time.monotonic() + 1
+        with suppress(TpustackError):  # the sync says so, if it comes to that
+            self._listing = start_listing(root)
+
+    def take(self) -> subprocess.Popen[bytes] | None:
+        """None after a wait, or a first use."""
+        listing, self._listing = self._listing, None
+        return listing if time.monotonic() < self._good_until else None

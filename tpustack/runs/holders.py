@@ -1,37 +1,64 @@
 """Ends what holds the TPU: your own run with `stop`, and anything at all with `unlock --force`."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tpustack import parallel
-from tpustack.errors import TpuBusy
+from tpustack.errors import ConfigError, TpuBusy
 from tpustack.model import Host
 from tpustack.runner.tpu_lock import describe
+from tpustack.runs import history
 from tpustack.slices.selection import Selection
 from tpustack.transport.session import Session
 
 Holder = dict[str, Any]
 
 
-def stop(selection: Selection) -> None:
-    def stop_mine(session: Session, me: str, holders: list[Holder]) -> None:
-        mine = [holder for holder in holders if holder.get("ours") and holder["user"] == me]
-        if mine:
-            _end(selection, session, mine)
-            selection.report(f"Stopped `{mine[0]['command']}` on {session.host.label}.")
-        elif holders:
-            raise TpuBusy(
-                f"Not a run of yours, on {session.host.label}: {describe(holders)}. "
-                "`tpustack unlock --force` ends it."
-            )
-        else:
-            selection.report(f"Nothing is running on {session.host.label}.")
+def stop(selection: Selection, run_id: str | None = None) -> None:
+    """Without an id, the run that holds the TPU. If none of yours does, those that run beside it."""
 
-    _on_each_host(selection, stop_mine)
+    def attempt(hosts: list[Host]) -> None:
+        with selection.transport.open(selection.chosen_or_all(hosts)) as sessions:
+            found, runs = _ask_all(sessions.all, "holders"), _ask_all(sessions.all, "runs")
+            mine = {
+                session: [each for each in its if "is_mine" in each and run_id in (None, each["id"])]
+                for session, its in runs.items()
+            }
+            if run_id and not any(mine.values()):
+                raise ConfigError(f"You have no run {run_id} on those hosts. `tpustack runs` lists them.")
+            holds_tpu = not run_id and any(map(_my_holders, found.values()))
+
+            def stop_on(session: Session) -> None:
+                holders, label = found[session]["holders"], session.host.label
+                ending = _my_holders(found[session]) if holds_tpu else [r for r in mine[session] if r["pids"]]
+                for each in ending:
+                    if holds_tpu:
+                        _end(selection, session, [each])
+                    else:
+                        session.ask("end_run", run=each["id"], grace=selection.workspace.stop_grace)
+                    selection.report(f"Stopped `{each.get('command') or each['id']}` on {label}.")
+                if holders and not (ending or run_id):
+                    raise TpuBusy(
+                        f"Not a run of yours, on {label}: {describe(holders)}. "
+                        "`tpustack unlock --force` ends it."
+                    )
+                if not ending:
+                    subject = f"Run {run_id} is not" if run_id else "Nothing is"
+                    selection.report(f"{subject} running on {label}.")
+
+            outcomes = parallel.outcomes(stop_on, sessions.all)
+            ended = [(session.host, its) for session, its in _ask_all(sessions.all, "runs").items()]
+            history.remember(selection, hosts[0].group, ended)
+            parallel.unless_failed(outcomes)
+
+    selection.reach(attempt, await_boot=False)
+
+
+def _my_holders(answer: dict[str, Any]) -> list[Holder]:
+    return [each for each in answer["holders"] if each.get("ours") and each["user"] == answer["me"]]
 
 
 def unlock(selection: Selection, *, force: bool) -> None:
-    def free(session: Session, _: str, holders: list[Holder]) -> None:
+    def free(session: Session, holders: list[Holder]) -> None:
         if holders and not force:
             raise TpuBusy(
                 f"The TPU of {session.host.label} is in use: {describe(holders)}. --force ends that."
@@ -42,25 +69,17 @@ def unlock(selection: Selection, *, force: bool) -> None:
         cleared = " A stale libtpu lockfile was cleared." if session.ask("clear_stale_lockfile") else ""
         selection.report(f"The TPU of {session.host.label} is free.{cleared}")
 
-    _on_each_host(selection, free)
+    def attempt(hosts: list[Host]) -> None:
+        with selection.transport.open(selection.chosen_or_all(hosts)) as sessions:
+            found = _ask_all(sessions.all, "holders")
+            parallel.results(lambda session: free(session, found[session]["holders"]), sessions.all)
+
+    selection.reach(attempt, await_boot=False)
 
 
 def _end(selection: Selection, session: Session, holders: list[Holder]) -> None:
     session.ask("end", pids=[holder["pid"] for holder in holders], grace=selection.workspace.stop_grace)
 
 
-def _on_each_host(selection: Selection, act: Callable[[Session, str, list[Holder]], None]) -> None:
-    def attempt(hosts: list[Host]) -> None:
-        with selection.transport.open(selection.chosen_or_all(hosts)) as sessions:
-            found = dict(
-                zip(
-                    sessions.all,
-                    parallel.results(lambda session: session.ask("holders"), sessions.all),
-                    strict=True,
-                )
-            )
-            parallel.results(
-                lambda session: act(session, found[session]["me"], found[session]["holders"]), sessions.all
-            )
-
-    selection.reach(attempt, await_boot=False)
+def _ask_all(sessions: list[Session], query: str) -> dict[Session, Any]:
+    return dict(zip(sessions, parallel.results(lambda session: session.ask(query), sessions), strict=True))

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tpustack.errors import TpustackError
+from tpustack.model import Host
 from tpustack.text import count
 
 _SCAFFOLDING = {"tpustack.yaml", "tasks.py", ".gitignore"}  # all that it takes to get this far
@@ -28,6 +29,19 @@ def plan_changes(local: Mapping[str, str], remote: Mapping[str, str | None]) -> 
         write=tuple(path for path, digest in local.items() if remote.get(path) != digest),
         delete=tuple(path for path in remote if path not in local),
     )
+
+
+def group_by_recipients(hosts_by_plan: Mapping[Plan, list[Host]]) -> list[tuple[list[Host], list[str]]]:
+    """Each path to write once, with all the hosts that need it."""
+    recipients: dict[str, tuple[int, ...]] = {}
+    for index, plan in enumerate(hosts_by_plan):
+        for path in plan.write:
+            recipients[path] = (*recipients.get(path, ()), index)
+    paths: dict[tuple[int, ...], list[str]] = {}
+    for path, indexes in recipients.items():
+        paths.setdefault(indexes, []).append(path)
+    hosts = list(hosts_by_plan.values())
+    return [([host for index in indexes for host in hosts[index]], each) for indexes, each in paths.items()]
 
 
 def refuse_if_emptied(plan: Plan, local: Mapping[str, str], where: str) -> None:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 from tpustack import parallel
 from tpustack.errors import ConfigError, TpustackError
+from tpustack.model import parse_workers
 from tpustack.runs.output import Output
 from tpustack.slices.gke_cluster import Cluster
 from tpustack.slices.gke_health import Object, WorkloadHealth
@@ -21,12 +22,15 @@ def show_logs(
     if source == "run" and not workload.is_job:
         raise ConfigError(f"{workload.name} is a RayCluster. For a job's output, use `tpustack job-logs`.")
     if source == "run":
-        subjects = [[f"job/{workload.name}"]]
+        subjects = {0: [f"job/{workload.name}"]}
     else:
         pods = _choose_pods(cluster.look([workload])[0], selection.worker)
-        subjects = [[pod["metadata"]["name"], f"--container={_container(pod, source)}"] for pod in pods]
+        subjects = {
+            worker: [pod["metadata"]["name"], f"--container={_container(pod, source)}"]
+            for worker, pod in pods.items()
+        }
     options = [f"--tail={lines}", f"--follow={str(follow).lower()}"]
-    processes: list[subprocess.Popen[bytes]] = []
+    processes: dict[int, subprocess.Popen[bytes]] = {}
 
     def relay(index: int) -> None:
         process, output = processes[index], Output(selection.write, index if len(processes) > 1 else None)
@@ -38,23 +42,19 @@ def show_logs(
             raise TpustackError(f"Cannot read the log of {subjects[index][0]}. See `tpustack status`.")
 
     with ExitStack() as stopping:
-        for subject in subjects:
+        for index, subject in subjects.items():
             command = cluster.kubectl.command("logs", *subject, *options)
-            processes.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE))
-            stopping.callback(processes[-1].terminate)
-        parallel.results(relay, range(len(processes)))
+            processes[index] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+            stopping.callback(processes[index].terminate)
+        parallel.results(relay, processes)
 
 
-def _choose_pods(health: WorkloadHealth, worker: str | None) -> list[Object]:
-    choices = {
-        "": [health.head] if health.head else [],
-        "all": health.workers,
-        **{str(number): [pod] for number, pod in enumerate(health.workers)},
-    }
-    if not (chosen := choices.get((worker or "").lower())):
+def _choose_pods(health: WorkloadHealth, worker: str | None) -> dict[int, Object]:
+    pods = health.workers if worker else [health.head] if health.head else []
+    if not pods:
         what = f"worker {worker}" if worker else "head"
         raise ConfigError(f"{health.workload.name} has no {what} now. {health.headline}.")
-    return chosen
+    return {each: pods[each] for each in parse_workers(worker or "0", len(pods), health.workload.name)}
 
 
 def _container(pod: Object, source: str) -> str:

@@ -84,9 +84,9 @@ def pull(selection: Selection, patterns: list[str], to: Path | None) -> None:
 
     def attempt(hosts: list[Host]) -> list[list[str]]:
         with selection.transport.open(selection.chosen(hosts)) as sessions:
-            introduce(selection.workspace, sessions)
 
             def fetch(session: Session) -> list[str]:
+                introduce(selection.workspace, session)
                 folder = (
                     destination / f"worker-{session.host.worker}" if len(sessions.all) > 1 else destination
                 )

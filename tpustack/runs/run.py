@@ -1,9 +1,11 @@
 """One command on the chosen hosts, from its start to each host's outcome."""
 
 import os
+import time
 from concurrent.futures import wait
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from tpustack import parallel
 from tpustack.config.workspace import Workspace
@@ -13,7 +15,8 @@ from tpustack.runs import keyboard
 from tpustack.runs.environment import placement_variables
 from tpustack.runs.output import Output
 from tpustack.text import Write
-from tpustack.transport.session import Session
+from tpustack.transport.relay import Relay
+from tpustack.transport.session import Message
 
 
 @dataclass(frozen=True)
@@ -23,104 +26,137 @@ class Command:
     env: dict[str, str] = field(default_factory=dict)
     takes_tpu: bool = True
     reads_input: bool = False
-    detach_as: str | None = None  # the name of its folder on the hosts
+    passes_ctrl_c: bool = True  # to the command, if it has a terminal
+    detach: bool = False
+    flagged: tuple[str, ...] = ()  # the variables that came from -e
 
 
 @dataclass(frozen=True)
 class Outcome:
     host: Host
     status: int
-    stopped_by: str | None = None  # "client" is us, and "signal" is someone on the host
+    stopped_by: str | None = None  # "client" is us, "peer" another host's failure, and "signal" someone there
     error: TpustackError | None = None
+    end: float = field(default_factory=time.time)
 
     def __str__(self) -> str:
         if self.error:
             return str(self.error)
-        what = {None: f"exited with {self.status}", "client": "was stopped"}
-        return f"{self.host.label.capitalize()} {what.get(self.stopped_by, 'was stopped on the host')}."
+        what = {None: f"exited with {self.status}", "signal": "was stopped on the host"}
+        return f"{self.host.label.capitalize()} {what.get(self.stopped_by, 'was stopped')}."
 
     @property
     def succeeded(self) -> bool:
         return self.status == 0 and not self.stopped_by
 
 
-class Run:
-    """Starts the command. It is never retried."""
+def describe(command: Command, hosts: list[Host], **origin: Any) -> Message:
+    """What a run's record holds from its start. Its variables' values are not among that."""
+    return {
+        "id": os.urandom(4).hex(),
+        "command": command.text,
+        "detached": command.detach,
+        "takes_tpu": command.takes_tpu,
+        "workers": [host.worker for host in hosts],
+        **origin,
+    }
 
-    def __init__(self, workspace: Workspace, sessions: list[Session], command: Command, write: Write) -> None:
-        self._sessions, self._write = sessions, write
-        self._patience = workspace.stop_grace + 10
-        self._finished: list[Outcome] = []
-        alone = len(sessions) == 1 and not command.detach_as
-        stdin = alone and command.reads_input and keyboard.can_read()
-        terminal = alone and os.isatty(1) and os.isatty(2) and (not stdin or os.isatty(0))
-        self._keyboard = (
-            keyboard.Keyboard(sessions[0], raw=terminal, give_up=self.ask_to_stop) if stdin else None
+
+class Run:
+    """Starts the command. It is never retried. Here, a detached one is over once it has started."""
+
+    def __init__(
+        self, workspace: Workspace, relay: Relay, command: Command, record: Message, write: Write
+    ) -> None:
+        self.record, self.outcomes = record, list[Outcome]()  # in the order that they came
+        self._relay, self._patience = relay, workspace.stop_grace + 10
+        self._hosts = hosts = [host for host in relay.hosts if host.worker in record["workers"]]
+        self._outputs = {host: Output(write, host.worker if len(hosts) > 1 else None) for host in hosts}
+        self._is_output_closed = False
+        alone, is_typed = len(hosts) == 1, os.isatty(0)
+        stdin = command.reads_input and not command.detach and (alone or not is_typed) and keyboard.can_read()
+        terminal = alone and not command.detach and os.isatty(1) and os.isatty(2) and (is_typed or not stdin)
+        term = {"TERM": os.environ.get("TERM", "xterm")} if terminal else {}
+        relay.send(
+            "run",
+            to=hosts,
+            each=[{"worker": host.worker, "placement": placement_variables(hosts, host)} for host in hosts],
+            record=record,
+            cwd=command.cwd,
+            env=term | command.env,
+            terminal=keyboard.terminal_size() if terminal else None,
+            stdin=stdin,
+            grace=workspace.stop_grace,
         )
-        hosts = [session.host for session in sessions]
-        for session in sessions:
-            term = {"TERM": os.environ.get("TERM", "xterm")} if terminal else {}
-            session.send(
-                "run",
-                command=command.text,
-                cwd=command.cwd,
-                env={**term, **placement_variables(hosts, session.host), **command.env},
-                terminal=keyboard.terminal_size() if terminal else None,
-                stdin=stdin,
-                grace=workspace.stop_grace,
-                detach=command.detach_as,
-            )
-        self._following = [parallel.start(self._follow, session) for session in sessions]
+        self._keyboard = keyboard.Keyboard(relay, hosts, give_up=self.ask_to_stop)
+        if stdin:
+            self._keyboard.attach(terminal=terminal, passes_ctrl_c=command.passes_ctrl_c)
+        self._following = parallel.start(self._follow)
 
     @property
     def is_over(self) -> bool:
-        return all(future.done() for future in self._following)
+        return self._following.done()
 
     def wait(self) -> list[Outcome]:
-        """The outcomes in the order that they came. An interrupt stops the command before it is raised."""
+        """An interrupt stops the command before it is raised."""
         try:
-            with self._keyboard.attached() if self._keyboard else nullcontext():
-                for future in self._following:
-                    future.result()
+            self._following.result()
         except KeyboardInterrupt:
             self.stop()
             raise
-        return self._finished
+        finally:
+            self._keyboard.detach()
+        return self.outcomes
 
     def ask_to_stop(self) -> None:
-        for session in self._sessions:
-            session.send("stop")
+        """A frozen link cannot hold this up for long."""
+        wait([parallel.start(lambda: self._relay.send("stop", to=self._hosts, by="client"))], self._patience)
 
     def await_end(self) -> bool:
         """Whether every host has confirmed that nothing is left."""
-        wait(self._following, self._patience)
-        return self.is_over and not any(outcome.error for outcome in self._finished)
+        self._keyboard.detach()
+        wait([self._following], self._patience)
+        return self.is_over and not any(outcome.error for outcome in self.outcomes)
 
     def stop(self) -> bool:
         self.ask_to_stop()
         return self.await_end()
 
-    def _follow(self, session: Session) -> None:
-        try:
-            outcome = self._relay(session)
-        except TpustackError as error:
-            outcome = Outcome(session.host, error.exit_code, error=error)
-        is_first_failure = not outcome.succeeded and all(each.succeeded for each in self._finished)
-        self._finished.append(outcome)
-        if is_first_failure and outcome.stopped_by != "client":
-            self.ask_to_stop()  # the others would wait for the failed host for ever
+    def _follow(self) -> None:
+        while self._outputs:
+            try:
+                host, message = self._relay.receive()
+            except TpustackError as error:
+                for host in list(self._outputs):
+                    self._end(Outcome(host, error.exit_code, error=error))
+                return
+            if message["op"] == "ready":
+                self._relay.set_aside(host, message)
+            elif host in self._outputs:
+                self._handle(host, message)
 
-    def _relay(self, session: Session) -> Outcome:
-        output = Output(self._write, session.host.worker if len(self._sessions) > 1 else None)
-        try:
-            while (message := session.receive())["op"] != "exit":
-                output.write(message["data"], message["op"])
-            return Outcome(session.host, message["status"], message["stopped_by"])
-        except BrokenPipeError:  # as in `execute ... | head`
-            session.send("stop")
-            while session.receive()["op"] != "exit":
-                pass
-            return Outcome(session.host, BROKEN_PIPE_STATUS)
-        finally:
-            with suppress(BrokenPipeError):
-                output.finish()
+    def _handle(self, host: Host, message: Message) -> None:
+        match message["op"]:
+            case "out" | "err" if not self._is_output_closed:
+                try:
+                    self._outputs[host].write(message["data"], message["op"])
+                except BrokenPipeError:  # as in `execute ... | head`
+                    self._is_output_closed = True
+                    parallel.start(self.ask_to_stop)
+            case "fed":
+                self._keyboard.note_progress(host, wants_more=not message.get("is_full"))
+            case "started":
+                self._end(Outcome(host, 0))
+            case "exit" if self._is_output_closed:
+                self._end(Outcome(host, BROKEN_PIPE_STATUS))
+            case "exit":
+                self._end(Outcome(host, message["status"], message["stopped_by"]))
+            case "error":
+                error = self._relay.failures[host]
+                self._end(Outcome(host, error.exit_code, error=error))
+
+    def _end(self, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
+        self._keyboard.note_progress(outcome.host, wants_more=False)
+        with suppress(BrokenPipeError):
+            self._outputs.pop(outcome.host).finish()

@@ -6,7 +6,7 @@ import os
 import stat
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ Manifest = dict[str, str]
 
 MOST_FILES = 1_000_000
 _KEPT_MANIFESTS = 16
+_MOST_QUICK_CHANGES = 32  # beyond that, the system may have dropped some events
 _SETTLING_NS = 2 * 10**9  # a file this fresh can change again and keep its timestamps
 
 
@@ -41,10 +42,11 @@ class Scanner:
         self.root = root
         self._folder = paths.state_dir("workspaces", paths.short_hash(root))
         self._known: dict[str, tuple[Any, ...]] | None = None
+        self._last: Snapshot | None = None
 
-    def scan(self) -> Snapshot:
+    def scan(self, listing: subprocess.Popen[bytes] | None = None) -> Snapshot:
         prefix, settled_before = f"{self.root}/", time.time_ns() - _SETTLING_NS
-        listing = _start_listing(prefix)
+        listing = listing or git.start_listing(prefix)
         known = self._known if self._known is not None else _load(self._folder / "digests") or {}
         files, current = {}, {}
         for path, found in _files(prefix, "", listing):
@@ -60,25 +62,44 @@ class Scanner:
         if current != known:
             paths.write_atomically(self._folder / "digests", marshal.dumps(current))
         self._known = current
-        snapshot = Snapshot(paths.short_hash("\0".join(files), "".join(files.values())), files)
-        self._remember(snapshot)
-        return snapshot
+        return self._snapshot(files)
+
+    def rescan(self, changed: Collection[str]) -> Snapshot:
+        """After events at those full paths. If listed files have only been edited, git is spared."""
+        if self._last is None or len(changed) > _MOST_QUICK_CHANGES:
+            return self.scan()
+        files = dict(self._last.files)
+        for full_path in changed:
+            path = full_path.removeprefix(f"{self.root}/")
+            try:
+                mode = os.lstat(full_path).st_mode
+            except OSError:
+                if path in files or any(each.startswith(path + "/") for each in files):
+                    return self.scan()
+                continue  # as an editor's temporary file is
+            is_edit = path in files and stat.S_ISREG(mode) and not path.endswith(".gitignore")
+            if not (digest := is_edit and _digest(full_path, mode)):
+                return self.scan()
+            files[path] = digest
+        return self._snapshot(files)
 
     def recall(self, manifest_id: str | None) -> Manifest | None:
         """What an earlier snapshot held. It saves asking a host that still has that one."""
         manifest: Manifest | None = _load(self._folder / f"{manifest_id}.manifest")
         return manifest
 
-    def _remember(self, snapshot: Snapshot) -> None:
+    def _snapshot(self, files: Manifest) -> Snapshot:
+        snapshot = self._last = Snapshot(paths.short_hash("\0".join(files), "".join(files.values())), files)
         file = self._folder / f"{snapshot.id}.manifest"
         if not file.exists():
             paths.write_atomically(file, marshal.dumps(snapshot.files))
             for old in sorted(self._folder.glob("*.manifest"), key=_age)[_KEPT_MANIFESTS:]:
                 old.unlink(missing_ok=True)
+        return snapshot
 
 
 def list_files(root: Path) -> list[str]:
-    return [path for path, _ in _files(f"{root}/", "", _start_listing(str(root)))]
+    return [path for path, _ in _files(f"{root}/", "", git.start_listing(str(root)))]
 
 
 def _age(file: Path) -> float:
@@ -93,18 +114,6 @@ def _load(file: Path) -> Any:
         return marshal.loads(file.read_bytes())
     except (FileNotFoundError, EOFError, ValueError):
         return None
-
-
-def _start_listing(folder: str) -> subprocess.Popen[bytes]:
-    return git.start(
-        folder,
-        *git.options_without_a_repository(Path(folder)),
-        "ls-files",
-        "-z",
-        "--cached",
-        "--others",
-        "--exclude-standard",
-    )
 
 
 def _files(root: str, inside: str, listing: subprocess.Popen[bytes]) -> Iterator[tuple[str, os.stat_result]]:
@@ -141,7 +150,7 @@ def _files(root: str, inside: str, listing: subprocess.Popen[bytes]) -> Iterator
         if stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
             yield path, found
         elif os.path.lexists(f"{root}{path}/.git"):
-            yield from _files(root, path + "/", _start_listing(root + path))
+            yield from _files(root, path + "/", git.start_listing(root + path))
 
 
 def _digest(path: str, mode: int) -> str | None:

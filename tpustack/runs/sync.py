@@ -1,30 +1,36 @@
 """Brings the hosts' folders in line with a snapshot."""
 
 import hashlib
+import marshal
 import os
 import socket
 import stat
+import zlib
 from collections.abc import Iterator
+from concurrent.futures import wait
 from functools import cache
-from typing import Any
 
 from tpustack import parallel, paths
 from tpustack.config.workspace import Workspace
 from tpustack.errors import TpustackError
+from tpustack.model import Host
 from tpustack.runner.wire import CHUNK_BYTES
-from tpustack.runs.plan import Plan, plan_changes, refuse_if_emptied, refuse_if_foreign
+from tpustack.runs.plan import Plan, group_by_recipients, plan_changes, refuse_if_emptied, refuse_if_foreign
 from tpustack.runs.snapshot import Scanner, Snapshot, digest_text
 from tpustack.text import Report, count
-from tpustack.transport.base import Sessions
+from tpustack.transport.relay import Relay
 from tpustack.transport.session import Message, Session
 
+Piece = tuple[str | None, int | None, str | None, bytes]  # the arguments of the runner's `Mirror.receive`
+
 _WORTH_ANNOUNCING = 200  # files
+_ABANDON: Piece = (None, None, None, b"")
 
 
-def introduce(workspace: Workspace, sessions: Sessions, *, take_over: bool = False) -> None:
+def introduce(workspace: Workspace, runners: Relay | Session, *, take_over: bool = False) -> None:
     """Lets each host pick the workspace's folder, unless tpustack.yaml names it. It costs no round trip."""
-    for session in () if workspace.names_remote_dir else sessions.all:
-        session.send(
+    if not workspace.names_remote_dir:
+        runners.send(
             "workspace", folder=workspace.remote_dir, owner=_owner(workspace)["id"], take_over=take_over
         )
 
@@ -50,65 +56,98 @@ class Syncer:
         self._report, self._force = report, force
         self._owner = _owner(workspace)
 
-    def plan(self, snapshot: Snapshot, replies: dict[Session, Message]) -> dict[Session, Plan]:
+    def plan(self, relay: Relay, snapshot: Snapshot, replies: dict[Host, Message]) -> dict[Host, Plan]:
         """Raises, with nothing changed on any host, if one of them must not be synced."""
-        by_manifest = {snapshot.id: Plan((), ())}
-        for manifest_id in {reply["manifest_id"] for reply in replies.values()} - {snapshot.id}:
-            if (manifest := self.scanner.recall(manifest_id)) is not None:
-                by_manifest[manifest_id] = plan_changes(snapshot.files, manifest)
-
-        def plan_one(session: Session) -> Plan:
-            reply, where = replies[session], f"{self._workspace.remote_dir} on {session.host.label}"
-            plan = by_manifest.get(reply["manifest_id"])
-            if plan is None:
-                session.send("manifest")
-                plan = plan_changes(snapshot.files, session.receive()["files"])
-            if not self._force:
-                refuse_if_foreign(self._owner, reply["workspace"], where)
-                refuse_if_emptied(plan, snapshot.files, where)
-            return plan.repairing(reply["stale"], snapshot.files)
-
-        return dict(zip(replies, parallel.results(plan_one, replies), strict=True))
+        # Hosts with one id have the same files. With none, a host is new or its last sync was cut short.
+        kinds = {host: reply["manifest_id"] or host for host, reply in replies.items()}
+        plans: dict[object, Plan] = {snapshot.id: Plan((), ())}
+        unknown = []
+        for kind, host in {kind: host for host, kind in kinds.items() if kind != snapshot.id}.items():
+            manifest = self.scanner.recall(kind) if isinstance(kind, str) else None
+            if manifest is not None:
+                plans[kind] = plan_changes(snapshot.files, manifest)
+            else:
+                unknown.append(host)
+        relay.send("manifest", to=unknown)
+        for host, manifest_there in relay.gather("manifest", unknown).items():
+            plans[kinds[host]] = plan_changes(snapshot.files, manifest_there["files"])
+        for host, reply in () if self._force else replies.items():
+            where = f"{self._workspace.remote_dir} on {host.label}"
+            refuse_if_foreign(self._owner, reply["workspace"], where)
+            refuse_if_emptied(plans[kinds[host]], snapshot.files, where)
+        return {
+            host: plans[kinds[host]].repairing(replies[host]["stale"], snapshot.files) for host in replies
+        }
 
     def is_in_step(self, snapshot: Snapshot, reply: Message) -> bool:
         return (reply["manifest_id"], reply["workspace"], reply["stale"]) == (snapshot.id, self._owner, [])
 
-    def apply(self, snapshot: Snapshot, plans: dict[Session, Plan], *, confirm: bool) -> None:
-        """Without `confirm` it saves a round trip, and a failure comes as the answer to the next message."""
+    def apply(self, relay: Relay, snapshot: Snapshot, plans: dict[Host, Plan], *, confirm: bool) -> None:
+        """Without `confirm` a small sync saves a round trip, and a failure answers the next message."""
         largest = max((len(plan.write) for plan in plans.values()), default=0)
         if largest >= _WORTH_ANNOUNCING:
             self._report(f"Sending {largest} files to {count(len(plans), 'host')}.")
-        parallel.results(lambda session: self._apply_one(session, snapshot, plans[session], confirm), plans)
+        # On another thread, because only a reader notices that the link has gone silent.
+        sending = parallel.start(self._send, relay, snapshot, plans)
+        if confirm or wait([sending], 0.1).not_done:
+            relay.gather("synced", plans)
+        sending.result()
 
-    def _apply_one(self, session: Session, snapshot: Snapshot, plan: Plan, confirm: bool) -> None:
-        session.send("plan", workspace=self._owner, delete=plan.delete, write=plan.write)
-        exact = True  # false if a file changed while it was sent
-        for path in plan.write:
-            for data, fields in _pieces(f"{self._workspace.root}/{path}"):
-                if not session.send("file", data, path=path, **fields):
-                    session.receive()
-            exact &= fields.get("digest") == snapshot.files[path]
-        session.send("commit", manifest_id=snapshot.id if exact else None, confirm=confirm)
-        if confirm:
-            session.receive()
+    def _send(self, relay: Relay, snapshot: Snapshot, plans: dict[Host, Plan]) -> None:
+        hosts_by_plan: dict[Plan, list[Host]] = {}
+        for host, plan in plans.items():
+            hosts_by_plan.setdefault(plan, []).append(host)
+        for plan, hosts in hosts_by_plan.items():
+            relay.send("plan", to=hosts, workspace=self._owner, delete=plan.delete, write=plan.write)
+        due = {path: snapshot.files[path] for plan in hosts_by_plan for path in plan.write}
+        try:
+            for hosts, names in group_by_recipients(hosts_by_plan):
+                for batch in _batches(f"{self._workspace.root}/", names):
+                    if not relay.send("files", _pack(batch), to=hosts) or relay.failures.keys() >= {*hosts}:
+                        break
+                    for path, _, digest, _ in batch:
+                        if path and digest == due[path]:  # or else it has changed since the scan
+                            del due[path]
+        finally:
+            relay.send("commit", to=list(plans), manifest_id=None if due else snapshot.id)
 
 
-def _pieces(path: str) -> Iterator[tuple[bytes, dict[str, Any]]]:
+def _pack(batch: list[Piece]) -> bytes:
+    """Weights and images are not worth the time that compressing them takes."""
+    plain = marshal.dumps(batch, 4)
+    sample = plain[len(plain) // 2 :][:4096]
+    return zlib.compress(plain, 4 if len(zlib.compress(sample, 1)) < 0.9 * len(sample) else 0)
+
+
+def _batches(root: str, names: list[str]) -> Iterator[list[Piece]]:
+    batch, size = [], 0
+    for name in names:
+        for piece in _pieces(root, name):
+            batch.append(piece)
+            if (size := size + len(name) + len(piece[3])) >= CHUNK_BYTES:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _pieces(root: str, name: str) -> Iterator[Piece]:
     """The last piece carries the digest of what was really read."""
+    path = root + name
     try:
         found = os.lstat(path)
         if stat.S_ISLNK(found.st_mode):
             target = os.fsencode(os.readlink(path))
-            yield target, {"mode": None, "digest": digest_text(None, hashlib.sha256(target))}
+            yield name, None, digest_text(None, hashlib.sha256(target)), target
             return
         mode, content = found.st_mode & 0o777, hashlib.sha256()
         with open(path, "rb") as file:
             while len(data := file.read(CHUNK_BYTES)) == CHUNK_BYTES:
                 content.update(data)
-                yield data, {"mode": mode}
+                yield name, mode, None, data
         content.update(data)
-        yield data, {"mode": mode, "digest": digest_text(mode, content)}
+        yield name, mode, digest_text(mode, content), data
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        yield b"", {"abandon": True}
+        yield _ABANDON
     except OSError as error:
         raise TpustackError(f"Cannot read {path}: {error.strerror}.") from None

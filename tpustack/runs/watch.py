@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,7 +17,7 @@ from tpustack.runs.snapshot import Snapshot
 from tpustack.runs.sync import Syncer, introduce
 from tpustack.slices.selection import Selection
 from tpustack.text import without_repeats
-from tpustack.transport.base import Sessions
+from tpustack.transport.relay import Relay
 
 QUIET_SECONDS = 0.04  # saves closer together than this are one burst
 LONGEST_BURST_SECONDS = 1  # so that a log that never rests cannot hold a save back
@@ -24,29 +25,34 @@ RETRY_SECONDS = 2
 
 
 class Saves:
-    """One pending signal: a save during a sync or a stop causes one more look."""
+    """The paths that have changed. A save during a sync or a stop causes one more look."""
 
     def __init__(self, root: Path) -> None:
-        self._pending = threading.Event()
+        self._changed: set[str] = set()
+        self._last_change = 0.0
+        self._arrival = threading.Condition()
         self._closed = threading.Event()
         watching = threading.Event()
         self._watcher = parallel.start(self._watch, root, watching)
         self._watcher.add_done_callback(lambda _: watching.set())
         watching.wait()
 
-    def wait(self, timeout: float) -> bool:
+    def take(self, timeout: float) -> set[str]:
         if self._watcher.done():
             raise ConfigError(
                 f"Cannot watch the workspace: {self._watcher.exception()}. Raise the system's limit on "
                 "watches, or set WATCHFILES_FORCE_POLLING=true."
             )
-        if not self._pending.wait(timeout):
-            return False
+        with self._arrival:
+            self._arrival.wait_for(lambda: self._changed, timeout)
+            changed, self._changed = self._changed, set()
+        return changed
+
+    def rest_of_burst(self) -> set[str]:
         deadline = time.monotonic() + LONGEST_BURST_SECONDS
-        self._pending.clear()
-        while time.monotonic() < deadline and self._pending.wait(QUIET_SECONDS):
-            self._pending.clear()
-        return True
+        while (left := min(self._last_change + QUIET_SECONDS, deadline) - time.monotonic()) > 0:
+            time.sleep(left)
+        return self.take(0)
 
     def close(self) -> None:
         self._closed.set()
@@ -56,8 +62,8 @@ class Saves:
         for changes in watchfiles.watch(
             root,
             watch_filter=lambda _, path: "/.git/" not in path or path.endswith(("/index", "/exclude")),
-            debounce=10,
-            step=5,
+            debounce=5,
+            step=2,
             stop_event=self._closed,
             rust_timeout=50,
             yield_on_timeout=True,
@@ -65,84 +71,97 @@ class Saves:
         ):
             watching.set()
             if changes:
-                self._pending.set()
+                with self._arrival:
+                    self._changed.update(path for _, path in changes)
+                    self._last_change = time.monotonic()
+                    self._arrival.notify()
 
 
 class Watcher:
     def __init__(self, selection: Selection, command: Command) -> None:
-        self._selection = selection
-        self._command = command
-        self._syncer: Syncer | None = None
-        self._sessions: Sessions | None = None
+        self._selection, self._command = selection, command
+        self._saves = Saves(selection.workspace.root)
+        self._relay: Relay | None = None
         self._run: Run | None = None
         self._ran: str | None = None  # the snapshot that was last started; None means that a run is due
         self._complain = without_repeats(self._selection.report)
 
+    @cached_property
+    def _syncer(self) -> Syncer:
+        """Only once a host has been reached, which makes the key that names this workspace."""
+        return Syncer(self._selection.workspace, self._selection.report)
+
     def watch(self) -> NoReturn:
-        saves = Saves(self._selection.workspace.root)
         try:
             self._restart(None)
-            assert self._sessions
-            cycle.hint_at_other_hosts(self._selection, self._sessions.all[0].host.group)
+            assert self._relay
+            cycle.hint_at_other_hosts(self._selection, self._relay.hosts[0].group)
             while True:
-                saved = saves.wait(0.1 if self._ran else RETRY_SECONDS)
+                changed = self._saves.take(0.1 if self._ran else RETRY_SECONDS)
                 try:
-                    self._step(saved)
+                    self._step(changed)
                 except (ConfigError, SliceLost):
                     raise
                 except TpustackError as error:
-                    self._complain(f"{error}\nStill watching, and trying again.")
                     self._disconnect()
+                    self._complain(f"{error}\nStill watching, and trying again.")
                     self._ran = None
         finally:
             self._disconnect()
-            saves.close()
+            self._saves.close()
 
-    def _step(self, saved: bool) -> None:
-        assert self._syncer
-        if saved or not self._ran:
-            snapshot = self._syncer.scanner.scan()
+    def _step(self, changed: set[str]) -> None:
+        if changed or not self._ran:
+            snapshot = self._syncer.scanner.rescan(changed) if self._ran else self._syncer.scanner.scan()
             if snapshot.id != self._ran:
                 self._restart(snapshot)
-        if self._run and self._run.is_over and self._sessions:
+        if self._run and self._run.is_over:
             run, self._run = self._run, None
-            status = cycle.conclude(self._selection, run.wait())
+            outcomes = run.wait()
+            cycle.note_end(self._selection, run)
+            status = cycle.conclude(self._selection, outcomes)
             self._selection.report(f"Exited with {status}. Waiting for a change.")
 
     def _restart(self, snapshot: Snapshot | None) -> None:
         def connect(hosts: list[Host]) -> None:
             self._disconnect()
-            self._sessions = self._selection.transport.open(hosts, self._selection.workspace.link_timeout)
-            introduce(self._selection.workspace, self._sessions)
-            self._start(self._sessions, snapshot)
+            self._relay = self._selection.relay_to(hosts)
+            introduce(self._selection.workspace, self._relay)
+            self._start(self._relay, self._syncer.scanner.scan())
 
         try:
-            if self._sessions:
-                return self._start(self._sessions, snapshot)
+            if self._relay and snapshot:
+                self._relay.check_link()
+                introduce(self._selection.workspace, self._relay)
+                return self._start(self._relay, snapshot)
         except HostUnreachable:
             self._selection.report("The link has dropped. Reconnecting.")
         return self._selection.reach(connect)
 
-    def _start(self, sessions: Sessions, snapshot: Snapshot | None) -> None:
-        workspace = self._selection.workspace
-        self._syncer = self._syncer or Syncer(workspace, self._selection.report)
-        snapshot = snapshot or self._syncer.scanner.scan()
-        old, self._run = self._run, None
+    def _start(self, relay: Relay, snapshot: Snapshot) -> None:
+        """The old run is stopped at the first save of a burst, and the new one starts after the last."""
+        selection, old, self._run = self._selection, self._run, None
         if old:
             old.ask_to_stop()
-        chosen = self._selection.chosen([session.host for session in sessions.all])
-        cycle.begin(sessions, workspace.remote_dir, self._command, chosen)
-        if old and not old.await_end():
-            raise HostUnreachable("The old run has not confirmed that it stopped.")
+        chosen = selection.chosen(relay.hosts)
+        cycle.begin(relay, selection.workspace.remote_dir, self._command, chosen)
+        if old:
+            has_ended = old.await_end()
+            cycle.note_end(selection, old)
+            if not has_ended:
+                raise HostUnreachable("The old run has not confirmed that it stopped.")
         if self._ran:
-            self._selection.report("Changed. Running again.")
-        cycle.bring_in_step(sessions, self._syncer, snapshot, run_follows=True)
-        self._run, self._ran = cycle.start(self._selection, sessions, chosen, self._command), snapshot.id
-        self._complain = without_repeats(self._selection.report)
+            selection.report("Changed. Running again.")
+        if changed := self._saves.rest_of_burst():
+            snapshot = self._syncer.scanner.rescan(changed)
+        cycle.bring_in_step(relay, self._syncer, snapshot, run_follows=True)
+        self._run = cycle.start(selection, relay, chosen, self._command, is_synced=True)
+        self._ran, self._complain = snapshot.id, without_repeats(selection.report)
 
     def _disconnect(self) -> None:
         if self._run:
             self._run.stop()
-        if self._sessions:
-            self._sessions.close(wait=True)
-        self._run = self._sessions = None
+            cycle.note_end(self._selection, self._run)
+        if self._relay:
+            self._relay.close(wait=True)
+        self._run = self._relay = None

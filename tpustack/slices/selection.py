@@ -14,6 +14,7 @@ from tpustack.state.stack import Stack
 from tpustack.text import Write
 from tpustack.transport import transport_of
 from tpustack.transport.base import Transport
+from tpustack.transport.relay import Relay
 
 T = TypeVar("T")
 
@@ -57,6 +58,10 @@ class Selection:
     def reach(self, attempt: Callable[[list[Host]], T], *, await_boot: bool = True) -> T:
         return self.directory.reach(self.group().name, attempt, await_boot=await_boot)
 
+    def relay_to(self, hosts: list[Host], *, resume: bool = False) -> Relay:
+        sessions = self.transport.open(hosts, self.workspace.link_timeout, resume=resume)
+        return Relay(hosts, sessions, self.report)
+
     def groups(self) -> list[HostGroup]:
         """For a task that covers the whole stack unless told otherwise."""
         inventory = self.stack.inventory
@@ -92,6 +97,12 @@ class Selection:
         """For a task that works on one host unless told otherwise."""
         default = None if isinstance(hosts[0].group, Head) else self.workspace.worker
         return [hosts[each] for each in choose_workers(self.worker or default or "0", hosts[0].group)]
+
+    def only_chosen(self, hosts: list[Host], what: str) -> Host:
+        first, *others = self.chosen(hosts)
+        if others or str(self.worker).lower() == "all":
+            raise ConfigError(f"{what} is on one host. Give --worker a number.")
+        return first
 
     def chosen_or_all(self, hosts: list[Host]) -> list[Host]:
         """For a task that works on every host unless told otherwise."""

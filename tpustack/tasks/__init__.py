@@ -1,16 +1,19 @@
-"""The invoke collection. A task parses its flags, calls the library and prints.
+"""The tasks. Each parses its flags, calls the library and prints. `namespace` is their invoke collection.
 
 Every task is defined on every run, so each imports what it needs only when it is called.
 """
 
 import sys
+from typing import Any
 
 # invoke turns bytecode off, which would have every run compile this package again.
 sys.dont_write_bytecode = bool(sys.flags.dont_write_bytecode)
 
-from invoke import Collection
 
-from tpustack.tasks import allocations, command_line, inner_loop, ray, slices, start
+def __getattr__(name: str) -> Any:
+    """Importing invoke takes longer than a round trip to a host, so `tpustack execute` does without."""
+    if name != "namespace":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tpustack.tasks.collection import namespace
 
-namespace = Collection(*start.TASKS, *allocations.TASKS, *slices.TASKS, *inner_loop.TASKS, *ray.TASKS)
-command_line.make_strict(namespace)
+    return namespace

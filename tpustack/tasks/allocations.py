@@ -5,8 +5,6 @@ import sys
 import time
 from typing import NoReturn
 
-from invoke import Context
-
 from tpustack import names
 from tpustack.clock import format_duration
 from tpustack.errors import ConfigError, TerminalClosed, TpustackError
@@ -35,7 +33,6 @@ _BOOT_TIMEOUT_SECONDS = 1800
     allow_cross_region="Consent to a zone outside the region of the stack's buckets.",
 )
 def allocate(
-    _: Context,
     stack: str | None = None,
     tpu_type: str | None = None,
     zone: str | None = None,
@@ -91,7 +88,7 @@ def allocate(
     yes="Do not ask, even if a run is going. Only a terminal is ever asked.",
 )
 def release(
-    _: Context, stack: str | None = None, tpu_name: str | None = None, force: bool = False, yes: bool = False
+    stack: str | None = None, tpu_name: str | None = None, force: bool = False, yes: bool = False
 ) -> None:
     """End an allocation: delete a personal slice, give a leased one back to Ray, or forget an adopted one."""
     from tpustack.slices import allocations
@@ -110,7 +107,7 @@ def release(
 
 
 @task(tpu_name=_MINE, ttl="How long it should last from now. A later deadline is kept.")
-def extend(_: Context, stack: str | None = None, tpu_name: str | None = None, ttl: str = "8h") -> None:
+def extend(stack: str | None = None, tpu_name: str | None = None, ttl: str = "8h") -> None:
     """Move an allocation's deadline."""
     from tpustack.slices import allocations
 
@@ -131,9 +128,7 @@ def extend(_: Context, stack: str | None = None, tpu_name: str | None = None, tt
     zone="Its zone. Defaults to the stack's.",
     tpu_name="What to call it. Defaults to its own name.",
 )
-def adopt(
-    _: Context, node: str, stack: str | None = None, zone: str | None = None, tpu_name: str | None = None
-) -> None:
+def adopt(node: str, stack: str | None = None, zone: str | None = None, tpu_name: str | None = None) -> None:
     """Run the inner loop on a TPU that was made by hand. tpustack never deletes it."""
     from tpustack.runs.prepare import prepare
     from tpustack.slices.allocations import free_name

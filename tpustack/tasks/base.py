@@ -1,31 +1,27 @@
 """What all tasks share: their flags, and how they fail."""
 
-import functools
 import gc
-import inspect
 import os
 import shlex
 import sys
 from collections.abc import Callable
-from typing import Any
-
-from invoke import Argument, Context, Exit, Task
+from typing import TYPE_CHECKING, Any
 
 from tpustack.clock import parse_duration
-from tpustack.config.workspace import find_workspace
 from tpustack.errors import BROKEN_PIPE_STATUS, INTERRUPTED_STATUS, ConfigError, TerminalClosed, TpustackError
-from tpustack.slices.directory import Directory
-from tpustack.slices.selection import Selection
-from tpustack.state.stack import Stack
 from tpustack.tasks import console
-from tpustack.tasks.command_line import after_dashes
 
-_SHORT_FLAGS = {"stack": "s", "env": "e"}
-_LISTS = ("env", "exclude")
+if TYPE_CHECKING:
+    from tpustack.slices.selection import Selection
+
+EVERY_HOST = "A host's number, or several such as 0,2 or 0-3. Defaults to `all`."
+
+SHORT_FLAGS = {"stack": "s", "env": "e"}
+LIST_FLAGS = ("env", "exclude")
 _SHARED_HELP = {
     "stack": "The Pulumi stack. Needed only if several are up.",
     "tpu_name": "A slice, or `head`. Needed only if there are several slices.",
-    "worker": "A host's number, or `all`.",
+    "worker": "A host's number, several such as 0,2 or 0-3, or `all`.",
     "json": "Print JSON.",
     "cmd": "Shell text. Or give the command after `--`, with its quoting kept exactly.",
     "env": "NAME=VALUE, or NAME to pass this shell's value. Repeatable.",
@@ -34,74 +30,63 @@ _SHARED_HELP = {
 }
 
 
-class _Task(Task[Any]):
-    unless: str | None = None
+class Definition:
+    """A task. Its body's parameters are its flags, and what the body returns is the exit status."""
 
-    def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
-        arguments = super().get_arguments(ignore_unknown_help=True)
-        for argument in arguments if self.unless in sys.argv else ():
-            argument.positional = False
-        return arguments
+    def __init__(
+        self,
+        body: Callable[..., int | None],
+        positional: str | None,
+        unless: str | None,
+        help: dict[str, str],
+    ) -> None:
+        self.body, self.positional, self.unless = body, positional, unless
+        self.flags = list(body.__code__.co_varnames[: body.__code__.co_argcount])
+        self.help = {flag: help.get(flag) or _SHARED_HELP[flag] for flag in self.flags}
 
-    def arg_opts(self, name: str, default: str, taken_names: set[str]) -> dict[str, Any]:
-        """invoke's own short flags depend on the order of the parameters, and can take -h."""
-        options = super().arg_opts(name, default, taken_names)
-        options["names"] += _SHORT_FLAGS.get(name, "")
-        self.help[name] = options["help"]  # which invoke has just taken out
-        return options
-
-    @property
-    def flags(self) -> list[str]:
-        return list(self.argspec(self.body).parameters)
+    def run(self, arguments: dict[str, Any]) -> int:
+        gc.freeze()  # collecting what has been imported costs 30 ms, most of it at exit
+        gc.set_threshold(50_000)
+        console.wait_when_full()
+        try:
+            return self.body(**arguments) or 0
+        except BrokenPipeError:
+            os._exit(BROKEN_PIPE_STATUS)
+        except (TpustackError, OSError) as error:
+            console.say(f"error: {error}")
+            return error.exit_code if isinstance(error, TpustackError) else 1
+        except KeyboardInterrupt:
+            return INTERRUPTED_STATUS
+        except TerminalClosed as closed:
+            return int(128 + closed.args[0])
 
 
 def task(
     *, positional: str | None = None, unless: str | None = None, **help: str
-) -> Callable[[Callable[..., Any]], Task[Any]]:
-    """`help` has the text of each flag that is not shared. The body's return value is the exit status.
+) -> Callable[[Callable[..., int | None]], Definition]:
+    """`help` has the text of each flag that is not shared.
 
     invoke has no optional positional argument, so `positional` counts as one only if `unless` is not typed.
     """
-
-    def decorate(body: Callable[..., int | None]) -> Task[Any]:
-        flags = list(inspect.signature(body).parameters)[1:]
-
-        @functools.wraps(body)
-        def guarded(context: Context, **arguments: Any) -> None:
-            gc.freeze()  # collecting what invoke has imported costs 30 ms, most of it at exit
-            try:
-                if context.config.run.dry:  # invoke accepts --dry for any task, and then runs it
-                    if "dry" not in flags:
-                        raise ConfigError("This task has no --dry, so nothing was done.")
-                    arguments["dry"] = True
-                status = body(context, **arguments)
-            except TpustackError as error:
-                raise Exit(f"error: {error}", error.exit_code) from None
-            except BrokenPipeError:
-                os._exit(BROKEN_PIPE_STATUS)
-            except OSError as error:
-                raise Exit(f"error: {error}", 1) from None
-            except KeyboardInterrupt:
-                raise Exit(code=INTERRUPTED_STATUS) from None
-            except TerminalClosed as closed:
-                raise Exit(code=128 + closed.args[0]) from None
-            if status:
-                raise Exit(code=status)
-
-        defined = _Task(
-            guarded,
-            positional=[positional] if positional else [],
-            iterable=[flag for flag in flags if flag in _LISTS],
-            auto_shortflags=False,
-            help={flag: help.get(flag) or _SHARED_HELP[flag] for flag in flags},
-        )
-        defined.unless = unless
-        return defined
-
-    return decorate
+    return lambda body: Definition(body, positional, unless, help)
 
 
-def select(stack: str | None, tpu_name: str | None = None, worker: str | None = None) -> Selection:
+def after_dashes() -> list[str]:
+    """invoke's own `remainder` loses the quoting."""
+    return sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
+
+
+def was_typed(flag: str) -> bool:
+    """invoke does not tell a flag that is on by default from one that was typed."""
+    return flag in sys.argv[: len(sys.argv) - len(after_dashes())]
+
+
+def select(stack: str | None, tpu_name: str | None = None, worker: str | None = None) -> "Selection":
+    from tpustack.config.workspace import find_workspace
+    from tpustack.slices.directory import Directory
+    from tpustack.slices.selection import Selection
+    from tpustack.state.stack import Stack
+
     workspace = find_workspace()
     directory = Directory(Stack(workspace.project_dir, stack or workspace.stack, console.say))
     return Selection(workspace, directory, console.write, tpu_name, worker)

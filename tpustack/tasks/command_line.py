@@ -4,13 +4,13 @@ By itself it takes `--help` for a positional argument, and lets empty values and
 gives a collection no way to bring its own parser, so this wraps the one method that parses.
 """
 
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 from invoke import Collection, Exit, ParseError, Parser, ParserContext, ParseResult
 
 from tpustack.errors import ConfigError
+from tpustack.tasks.base import after_dashes
 
 _FREE_TEXT = ("cmd", "env", "exclude")  # flags whose value may look like a flag
 # In `release status`, the second word is more likely a slice's name than another task.
@@ -24,11 +24,6 @@ class _UsageError(Exit, ParseError):
         Exit.__init__(self, code=ConfigError.exit_code)
         self.args = (f"error: {problem} Nothing was done. See `{context.name} --help`.",)
         self.context = context
-
-
-def after_dashes() -> list[str]:
-    """invoke's own `remainder` loses the quoting."""
-    return sys.argv[sys.argv.index("--") + 1 :] if "--" in sys.argv else []
 
 
 def make_strict(tasks: Collection) -> None:

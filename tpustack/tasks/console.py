@@ -1,5 +1,6 @@
 """What tasks print. Results go to standard output, and everything else to standard error."""
 
+import io
 import json
 import os
 import sys
@@ -10,6 +11,21 @@ from tpustack.names import camel
 from tpustack.runner.wire import write_all
 
 _writing = threading.Lock()
+
+
+class _PatientFile(io.FileIO):
+    def write(self, data: Any) -> int:
+        write_all(self.fileno(), data)
+        return len(data)
+
+
+def wait_when_full() -> None:
+    """Python's own streams drop text if the pipe or terminal is non-blocking, as some programs leave it."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream and stream is getattr(sys, f"__{name}__") and not os.get_blocking(stream.fileno()):
+            file = _PatientFile(stream.fileno(), "w", closefd=False)
+            setattr(sys, name, io.TextIOWrapper(file, stream.encoding, stream.errors, write_through=True))
 
 
 def say(message: str) -> None:

@@ -1,26 +1,21 @@
 """Tasks of the edit-run cycle."""
 
 import os
-import time
 from pathlib import Path
 
-from invoke import Context
-
-from tpustack.errors import ConfigError, TpustackError, suggestion
+from tpustack import paths
+from tpustack.errors import ConfigError, TpustackError
+from tpustack.runs import git
 from tpustack.tasks import console
-from tpustack.tasks.base import command_text, number, select, task
-from tpustack.tasks.command_line import after_dashes
-
-_EVERY_HOST = "A host's number. Defaults to `all`."
+from tpustack.tasks.base import EVERY_HOST, after_dashes, command_text, number, select, task, was_typed
 
 
 @task(
-    worker=_EVERY_HOST,
+    worker=EVERY_HOST,
     dry="List the changes, and make none.",
     force="Go on even if the workspace is emptied, or the folder is another workspace's.",
 )
 def sync(
-    _: Context,
     stack: str | None = None,
     tpu_name: str | None = None,
     worker: str | None = None,
@@ -45,14 +40,17 @@ def sync(
         sent, deleted = ("to send", "to delete") if dry else ("sent", "deleted")
         summary = f"{len(plan.write)} {sent}, {len(plan.delete)} {deleted}" if plan else "up to date"
         print(f"{'Worker' if len(numbers) == 1 else 'Workers'} {', '.join(numbers)}: {summary}.")
-        for verb, paths in (("send  ", plan.write), ("delete", plan.delete)) if dry else ():
-            for path in paths:
+        for verb, listed in (("send  ", plan.write), ("delete", plan.delete)) if dry else ():
+            for path in listed:
                 print(f"  {verb} {path if path.isprintable() else ascii(path)}")
 
 
-@task(detach="Return at once, and leave the command running. See `logs` and `stop`.")
+@task(
+    detach="Return at once, and leave the command running. See `runs`, `logs` and `stop`.",
+    lock="Take the TPU. With --no-lock, run beside its holder, and change its files only with --sync.",
+    wait="If the TPU is in use, queue for it.",
+)
 def execute(
-    _: Context,
     cmd: str | None = None,
     stack: str | None = None,
     tpu_name: str | None = None,
@@ -60,25 +58,35 @@ def execute(
     env: list[str] | None = None,
     sync: bool = True,
     detach: bool = False,
+    lock: bool = True,
+    wait: bool = False,
 ) -> int:
     """Sync every host, take the TPU, and run a command on worker 0 or on --worker."""
-    from tpustack.runs import cycle
-    from tpustack.runs.environment import variables_for
+    head_start = git.HeadStart(paths.workspace_root(Path.cwd().resolve())) if sync else None
+    from tpustack.runs import cycle, keyboard
+    from tpustack.runs.environment import flagged_names, variables_for
     from tpustack.runs.run import Command
 
+    if wait and not lock:
+        raise ConfigError("--wait queues for the TPU, and --no-lock does without it. Give one of them.")
     text, selection = command_text(cmd), select(stack, tpu_name, worker)
-    name = f"{time.time_ns()}" if detach else None
-    variables = variables_for(selection, env or ())
-    command = Command(text, selection.workspace.remote_cwd, variables, reads_input=True, detach_as=name)
-    status = cycle.execute(selection, command, with_sync=sync)
-    if detach and not status:
-        console.say("Started. Follow it with `tpustack logs --follow`, and end it with `tpustack stop`.")
-    return status
+    command = Command(
+        text,
+        selection.workspace.remote_cwd,
+        variables_for(selection, env or ()),
+        takes_tpu=lock,
+        reads_input=True,
+        detach=detach,
+        flagged=flagged_names(env or ()),
+    )
+    if detach and keyboard.has_piped_input():
+        console.say("warning: A detached run gets no input. Put it in a file of the workspace instead.")
+    with_sync = None if sync and not lock and not was_typed("--sync") else sync
+    return cycle.execute(selection, command, with_sync=with_sync, wait=wait, head_start=head_start)
 
 
 @task()
 def watch(
-    _: Context,
     cmd: str | None = None,
     stack: str | None = None,
     tpu_name: str | None = None,
@@ -91,17 +99,14 @@ def watch(
     from tpustack.runs.watch import Watcher
 
     text, selection = command_text(cmd), select(stack, tpu_name, worker)
-    Watcher(
-        selection,
-        Command(text, selection.workspace.remote_cwd, variables_for(selection, env or ())),
-    ).watch()
+    cwd, variables = selection.workspace.remote_cwd, variables_for(selection, env or ())
+    Watcher(selection, Command(text, cwd, variables, reads_input=os.isatty(0), passes_ctrl_c=False)).watch()
 
 
 @task(
     worker="A host's number. Defaults to 0.", shell="Open the shell. Without it, only set up the SSH aliases."
 )
 def connect(
-    _: Context,
     stack: str | None = None,
     tpu_name: str | None = None,
     worker: str = "0",
@@ -124,9 +129,8 @@ def connect(
         os.execvp(command[0], command)
 
 
-@task(worker=_EVERY_HOST)
+@task(worker=EVERY_HOST)
 def setup_env(
-    _: Context,
     stack: str | None = None,
     tpu_name: str | None = None,
     worker: str = "all",
@@ -146,7 +150,6 @@ def setup_env(
     to="The local folder. Defaults to pulled/ in the workspace, which git ignores.",
 )
 def pull(
-    _: Context,
     path: str | None = None,
     stack: str | None = None,
     tpu_name: str | None = None,
@@ -163,64 +166,24 @@ def pull(
 
 
 @task(
-    tpu_name="A slice, `head`, a RayCluster or a RayJob. Needed only if there are several.",
-    worker="A host's number, or `all`. On GKE, the head pod is the default.",
-    source="run, startup or ray. Defaults to the last run, else startup, or on GKE ray.",
-    lines="How many of the last lines to show.",
-    follow="Go on printing as the log grows.",
+    positional="port",
+    port="The port on the host, such as 6006 for TensorBoard.",
+    worker="A host's number. Defaults to 0.",
+    local_port="The port on this machine, or 0 for any free one. Defaults to the same number.",
 )
-def logs(
-    _: Context,
+def forward(
+    port: str,
     stack: str | None = None,
     tpu_name: str | None = None,
-    worker: str | None = None,
-    source: str | None = None,
-    lines: str = "200",
-    follow: bool = False,
+    worker: str = "0",
+    local_port: str | None = None,
 ) -> None:
-    """Show the log of a detached run or a RayJob, of the startup script, or of Ray."""
-    from tpustack.runs.logs import SOURCES, show_logs
+    """Bring a host's port to this machine, until Ctrl-C. It reconnects by itself."""
+    from tpustack.runs import forward
 
-    if source and source not in SOURCES:
-        raise ConfigError(f"--source: there is no {source} log. {suggestion(source, SOURCES)}")
-    last = number("--lines", lines, 1, 1_000_000)
-    selection = select(stack, tpu_name, worker)
-    inventory = selection.stack.inventory
-    only_gke = not (selection.name or inventory.groups or selection.stack.known.read())
-    if (
-        inventory.workloads
-        and (selection.name in inventory.workloads or only_gke)
-        and (workload := selection.ray_cluster())
-    ):
-        from tpustack.runs import pod_logs
-
-        pod_logs.show_logs(selection, workload, source, last, follow=follow)
-    else:
-        show_logs(selection, source, last, follow=follow)
+    there = number("PORT", port, 1, 65535)
+    here = None if local_port is None else number("--local-port", local_port, 0, 65535)
+    forward.forward(select(stack, tpu_name, worker), there, here, lambda url: print(url, flush=True))
 
 
-@task(worker=_EVERY_HOST)
-def stop(
-    _: Context, stack: str | None = None, tpu_name: str | None = None, worker: str | None = None
-) -> None:
-    """End your own run, and everything that it started."""
-    from tpustack.runs import holders
-
-    holders.stop(select(stack, tpu_name, worker))
-
-
-@task(worker=_EVERY_HOST, force="End whatever holds the TPU, whoever owns it.")
-def unlock(
-    _: Context,
-    stack: str | None = None,
-    tpu_name: str | None = None,
-    worker: str | None = None,
-    force: bool = False,
-) -> None:
-    """Say what holds the TPU, and clear a stale libtpu lockfile."""
-    from tpustack.runs import holders
-
-    holders.unlock(select(stack, tpu_name, worker), force=force)
-
-
-TASKS = (sync, execute, watch, connect, setup_env, pull, logs, stop, unlock)
+TASKS = (sync, execute, watch, connect, setup_env, pull, forward)

@@ -4,8 +4,6 @@ import signal
 import time
 from typing import TYPE_CHECKING
 
-from invoke import Context
-
 from tpustack import names
 from tpustack.errors import ConfigError
 from tpustack.tasks import console
@@ -21,7 +19,7 @@ _JOB = "The id that `submit` printed and `jobs` lists."
 
 
 @task(restart=_RESTART)
-def ray_start(_: Context, stack: str | None = None, restart: bool = False, timeout: str = "15m") -> None:
+def ray_start(stack: str | None = None, restart: bool = False, timeout: str = "15m") -> None:
     """Start Ray on the head, with the stack's current settings, and wait until it answers."""
     from tpustack.runs.ray import dashboard, services
 
@@ -38,7 +36,6 @@ def ray_start(_: Context, stack: str | None = None, restart: bool = False, timeo
     restart=_RESTART,
 )
 def ray_attach(
-    _: Context,
     stack: str | None = None,
     tpu_name: str | None = None,
     worker: str | None = None,
@@ -59,7 +56,7 @@ def ray_attach(
 
 
 @task(tpu_name=_CLUSTER, port="The local port. 0 picks a free one.")
-def dashboard(_: Context, stack: str | None = None, tpu_name: str | None = None, port: str = "8265") -> None:
+def dashboard(stack: str | None = None, tpu_name: str | None = None, port: str = "8265") -> None:
     """Serve Ray's dashboard on this machine, until Ctrl-C."""
     from tpustack.paths import write_atomically
     from tpustack.runs.ray.dashboard import open_dashboard
@@ -81,7 +78,6 @@ def dashboard(_: Context, stack: str | None = None, tpu_name: str | None = None,
     force="Submit without checking that every host is ready.",
 )
 def submit(
-    _: Context,
     cmd: str | None = None,
     stack: str | None = None,
     tpu_name: str | None = None,
@@ -105,7 +101,7 @@ def submit(
 
 
 @task(tpu_name=_CLUSTER)
-def jobs(_: Context, stack: str | None = None, tpu_name: str | None = None, json: bool = False) -> None:
+def jobs(stack: str | None = None, tpu_name: str | None = None, json: bool = False) -> None:
     """List Ray's jobs."""
     from tpustack.runs.ray.dashboard import open_dashboard
     from tpustack.runs.ray.jobs import Jobs
@@ -122,9 +118,7 @@ def jobs(_: Context, stack: str | None = None, tpu_name: str | None = None, json
 
 
 @task(positional="job", job=_JOB, tpu_name=_CLUSTER, follow="Stream the log, and exit with the job's result.")
-def job_logs(
-    _: Context, job: str, stack: str | None = None, tpu_name: str | None = None, follow: bool = False
-) -> int:
+def job_logs(job: str, stack: str | None = None, tpu_name: str | None = None, follow: bool = False) -> int:
     """Show a Ray job's log."""
     from tpustack.runs.ray.dashboard import open_dashboard
     from tpustack.runs.ray.jobs import Jobs
@@ -137,7 +131,7 @@ def job_logs(
 
 
 @task(positional="job", job=_JOB, tpu_name=_CLUSTER)
-def job_stop(_: Context, job: str, stack: str | None = None, tpu_name: str | None = None) -> None:
+def job_stop(job: str, stack: str | None = None, tpu_name: str | None = None) -> None:
     """Stop a Ray job, and wait until it has."""
     from tpustack.runs.ray.dashboard import open_dashboard
     from tpustack.runs.ray.jobs import Jobs
@@ -147,7 +141,7 @@ def job_stop(_: Context, job: str, stack: str | None = None, tpu_name: str | Non
 
 
 @task(use="Also make it the current context.")
-def kubeconfig(_: Context, stack: str | None = None, use: bool = False) -> None:
+def kubeconfig(stack: str | None = None, use: bool = False) -> None:
     """Add the GKE cluster to your kubeconfig, and leave its other contexts alone."""
     from tpustack.slices.gke_cluster import Cluster
 

@@ -5,8 +5,9 @@ import os
 from importlib.resources import files
 from pathlib import Path
 
-from tpustack.config.workspace import FILE_NAME, nearest
+from tpustack.config.workspace import FILE_NAME
 from tpustack.errors import ConfigError
+from tpustack.paths import nearest
 
 _SECRETS_KEYS = ("encryptionsalt:", "encryptedkey:", "secretsprovider:")
 

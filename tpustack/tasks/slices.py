@@ -1,6 +1,6 @@
 """Tasks that look after all of a stack's slices, and upset local ones."""
 
-from invoke import Context
+from dataclasses import replace
 
 from tpustack.errors import ConfigError, TpustackError
 from tpustack.model import Head
@@ -12,7 +12,7 @@ _WHOLE_STACK = "A slice, `head`, a RayCluster or a RayJob. Defaults to the whole
 
 
 @task(tpu_name=_WHOLE_STACK)
-def status(_: Context, stack: str | None = None, tpu_name: str | None = None, json: bool = False) -> int:
+def status(stack: str | None = None, tpu_name: str | None = None, json: bool = False) -> int:
     """Show each slice: its owner, state, ready hosts, who holds its TPU, its time left and its price."""
     from tpustack.slices import survey
     from tpustack.slices.status import format_rows
@@ -30,7 +30,7 @@ def status(_: Context, stack: str | None = None, tpu_name: str | None = None, js
 
 @task(tpu_name=_WHOLE_STACK)
 def wait(
-    _: Context, stack: str | None = None, tpu_name: str | None = None, timeout: str = "1h", json: bool = False
+    stack: str | None = None, tpu_name: str | None = None, timeout: str = "1h", json: bool = False
 ) -> None:
     """Wait until every host is granted, has run its startup script and has joined Ray."""
     from tpustack.slices import survey
@@ -47,35 +47,44 @@ def wait(
     setup_env="Install the workspace's environment afterwards.",
     sync="Sync the workspace afterwards.",
     timeout="How long to wait for capacity.",
+    resume="Then start your lost detached run again, as a new run.",
+    env="For --resume: NAME=VALUE, or NAME to pass this shell's value. Repeatable.",
 )
 def heal(
-    _: Context,
     stack: str | None = None,
     tpu_name: str | None = None,
     sync: bool = True,
     setup_env: bool = True,
     timeout: str = "1h",
+    resume: bool = False,
+    env: list[str] | None = None,
 ) -> None:
     """Replace a preempted slice, and restore its keys, code, environment and place in Ray."""
+    from tpustack.runs import resume as resuming
+    from tpustack.runs.environment import user_variables
     from tpustack.runs.prepare import prepare
 
+    if env and not resume:
+        raise ConfigError("-e is for the run that --resume starts. Add --resume, or leave it out.")
     patience, selection = seconds("--timeout", timeout), select(stack, tpu_name)
+    if resume:
+        user_variables(selection.workspace, env or ())  # a mistake shows now, and not after hours in a queue
     selection.stack.refresh()
     selection.directory.refresh()
     if isinstance(lost := selection.group(), Head):
         raise ConfigError("The head is never preempted. If it is gone, `pulumi up --refresh` replaces it.")
-    if not selection.directory.tenure(lost).heal(patience):
+    if selection.directory.tenure(lost).heal(patience):
+        healed = selection.directory.resolve(lost.name)
+        prepare(selection, healed, patience, with_sync=sync, with_setup=setup_env)
+        console.say(f"{lost.name} is healed.")
+    else:
         console.say(f"{lost.name} is not lost, so nothing was changed.")
-        return
-    healed = selection.directory.resolve(lost.name)
-    prepare(selection, healed, patience, with_sync=sync, with_setup=setup_env)
-    console.say(f"{lost.name} is healed.")
+    if resume:
+        resuming.resume(replace(selection, tpu_name=lost.name), env or (), with_sync=sync)
 
 
 @task(yes="Delete without asking.", dry="Only list them.")
-def sweep(
-    _: Context, stack: str | None = None, yes: bool = False, dry: bool = False, json: bool = False
-) -> None:
+def sweep(stack: str | None = None, yes: bool = False, dry: bool = False, json: bool = False) -> None:
     """List this stack's dead or untracked requests and spent expiry jobs, and delete them if you agree."""
     from tpustack.slices import sweep
 
@@ -98,12 +107,11 @@ def sweep(
 @task(
     positional="event",
     event="preemption, stockout, capacity, failed-boot or reboot.",
-    worker="For failed-boot and reboot: a host's number, or `all`. Defaults to 0.",
+    worker="For failed-boot and reboot: a host's number, several such as 0,2, or `all`. Defaults to 0.",
     zone="For stockout and capacity. Defaults to every zone.",
     fail="For stockout: new requests fail, and do not wait in the queue.",
 )
 def simulate(
-    _: Context,
     event: str,
     stack: str | None = None,
     tpu_name: str | None = None,

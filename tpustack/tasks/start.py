@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-from invoke import Context
-
 from tpustack.config.workspace import find_workspace
 from tpustack.errors import ConfigError
 from tpustack.tasks import console
@@ -23,7 +21,6 @@ _ANY_STACK = "The Pulumi stack. It need not be up."
     stack="With --workspace: the default stack.",
 )
 def init(
-    _: Context,
     directory: str | None = None,
     workspace: bool = False,
     infra: str | None = None,
@@ -52,7 +49,7 @@ def init(
 
 
 @task()
-def demo(_: Context) -> None:
+def demo() -> None:
     """Run up, execute and destroy on the local stack, in a scratch folder."""
     from tpustack.tasks.demo import run_demo
 
@@ -60,7 +57,7 @@ def demo(_: Context) -> None:
 
 
 @task(stack=_ANY_STACK)
-def doctor(_: Context, stack: str | None = None, json: bool = False) -> int:
+def doctor(stack: str | None = None, json: bool = False) -> int:
     """Check tools, credentials, APIs, zones, quota and buckets, and give the fix for each fault."""
     from tpustack.config.loading import read_stack_config
     from tpustack.tasks import doctor
@@ -76,7 +73,7 @@ def doctor(_: Context, stack: str | None = None, json: bool = False) -> int:
 
 
 @task(stack=_ANY_STACK, free_tpus="Count the TPUs as free, as on a research grant.")
-def cost(_: Context, stack: str | None = None, free_tpus: bool = False, json: bool = False) -> None:
+def cost(stack: str | None = None, free_tpus: bool = False, json: bool = False) -> None:
     """Give a stack's hourly list price. It needs no `up` and no login."""
     from tpustack import prices
     from tpustack.config.cost import LEFT_OUT, estimate, total

@@ -20,8 +20,11 @@ class Sessions(Protocol):
 
     all: list[Session]
 
+    def let_go_of_others(self) -> None:
+        """All but the first have joined its relay, and need no connection of their own."""
+
     def keep_for_next_run(self) -> None:
-        """Only for sessions that hold nothing, and have no reply outstanding."""
+        """Keeps the first. Only for runners that hold nothing, and have no reply outstanding."""
 
     def close(self, *, wait: bool) -> None:
         """Waiting costs a round trip, and makes sure that the hosts have let go of their locks."""
@@ -55,7 +58,7 @@ class Transport(Protocol):
     def open(
         self, hosts: list[Host], timeout: float = LINK_TIMEOUT_SECONDS, *, resume: bool = False
     ) -> Sessions:
-        """With `resume`, it takes over the sessions that the last run has kept, if there are any."""
+        """With `resume`, it takes over what the last run has kept. `all` is then that one session."""
 
     def visit(self) -> Visit: ...
 

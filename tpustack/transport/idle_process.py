@@ -1,4 +1,4 @@
-"""Holds idle sessions open for one later command: `python THIS SECONDS LISTENER DESCRIPTOR...`."""
+"""Holds an idle session open for one later command: `python THIS SECONDS LISTENER DESCRIPTOR...`."""
 
 import os
 import select

@@ -1,4 +1,4 @@
-"""Passes sessions from one `execute` to the next, which then starts no ssh and no runner."""
+"""Passes the session with a relay from one `execute` to the next, which then starts no ssh and no runner."""
 
 import socket
 import subprocess
@@ -9,11 +9,10 @@ from pathlib import Path
 from tpustack import paths
 
 KEPT_SECONDS = 600
-MOST_DESCRIPTORS = 250  # what one message can carry
 
 
 def keep(key: str, descriptors: list[int]) -> None:
-    """The caller closes its own copies. If other sessions are kept under `key` already, these just end."""
+    """The caller closes its own copies. If another session is kept under `key` already, this just ends."""
     with socket.socket(socket.AF_UNIX) as listener, suppress(OSError):
         listener.bind(str(paths.socket_dir() / key))
         listener.listen()
@@ -38,7 +37,7 @@ def take(key: str) -> list[int]:
         connection.settimeout(2)
         try:
             connection.connect(str(path))
-            return socket.recv_fds(connection, 1, MOST_DESCRIPTORS)[1]
+            return socket.recv_fds(connection, 1, 3)[1]
         except ConnectionRefusedError:  # its process was killed
             path.unlink(missing_ok=True)
         except OSError:

@@ -4,20 +4,23 @@ import io
 import os
 import select
 import subprocess
-import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any
 
 from tpustack import programs
 from tpustack.errors import HostUnreachable
 from tpustack.model import Host
 from tpustack.paths import short_hash
-from tpustack.runner.wire import write_all
+from tpustack.runner.wire import is_ready, write_all
 from tpustack.text import Report
 from tpustack.transport import idle_sessions, ssh_config
 from tpustack.transport.base import Sessions
-from tpustack.transport.session import LINK_TIMEOUT_SECONDS, Session, remote_command
+from tpustack.transport.session import LINK_TIMEOUT_SECONDS, PROMPT_SECONDS, Session, remote_command
+
+_CONNECTING_SECONDS = 60
+_SECONDS_PER_HOST = 0.25  # on top, since their connections all share the first one
 
 
 def ssh_command(*arguments: str) -> list[str]:
@@ -37,6 +40,9 @@ class FilePipes:
     @property
     def descriptors(self) -> list[int]:
         return [file.fileno() for file in (self._stdin, self._stdout, self._errors)]
+
+    def is_readable(self, seconds: float) -> bool:
+        return is_ready(self._stdout.fileno(), seconds)
 
     def read(self, size: int) -> bytes:
         return os.read(self._stdout.fileno(), size)
@@ -61,6 +67,8 @@ class ProcessPipes(FilePipes):
     def __init__(self, command: list[str], **options: Any) -> None:
         # A file, because a master's proxy would hold a pipe open. Its own session, so that Ctrl-C comes
         # to us alone and the link is still there to stop the command.
+        import tempfile
+
         errors = tempfile.TemporaryFile()  # noqa: SIM115
         self.process = programs.start(
             *command, stdin=subprocess.PIPE, stderr=errors, bufsize=0, start_new_session=True, **options
@@ -84,29 +92,40 @@ class OpenSshSessions(Sessions):
     def __init__(
         self, hosts: list[Host], report: Report, timeout: float, options: list[str], *, resume: bool
     ) -> None:
-        self._is_reusable = not options  # a forwarded agent must not outlast its command
+        self._forwards_agent = bool(options)  # which lasts as long as the connection, and must not outlast it
         self._key = short_hash(
-            [(host.alias, host.address, host.identity) for host in hosts], remote_command()
+            [(host.alias, host.address, host.identity) for host in hosts], timeout, remote_command()
         )
-        idle = idle_sessions.take(self._key) if resume and self._is_reusable else []
-        self._pipes = [FilePipes.inherit(idle[start : start + 3]) for start in range(0, len(idle), 3)]
-        if not idle:
-            if len(hosts) > 1:
-                _open_master(hosts[0].first or hosts[0])
+        idle = idle_sessions.take(self._key) if resume and not self._forwards_agent else []
+        jump = hosts[0].first or hosts[0]
+        if idle:
+            self._pipes, is_warm = [FilePipes.inherit(idle)], True
+        else:
+            is_warm = _has_master(jump)
+            if len(hosts) > 1 and not is_warm:
+                _open_master(jump)
             self._pipes = [
                 ProcessPipes(ssh_command(*options, "-T", host.alias, remote_command())) for host in hosts
             ]
-        self.all = [
-            Session(host, pipes, report, timeout, resumed=bool(idle))
-            for host, pipes in zip(hosts, self._pipes, strict=True)
-        ]
+        seconds = PROMPT_SECONDS if is_warm and not self._forwards_agent else _CONNECTING_SECONDS
+        connect = partial(
+            Session,
+            report=report,
+            timeout=timeout,
+            first_answer=seconds + _SECONDS_PER_HOST * (len(self._pipes) - 1),
+            resumed=bool(idle),
+            on_silence=lambda: ssh_config.forget_masters(jump.alias),
+        )
+        self.all = [connect(host, pipes) for host, pipes in zip(hosts, self._pipes, strict=False)]
+
+    def let_go_of_others(self) -> None:
+        for session in () if self._forwards_agent else self.all[1:]:
+            session.close()
 
     def keep_for_next_run(self) -> None:
-        descriptors = [descriptor for pipes in self._pipes for descriptor in pipes.descriptors]
-        if self._is_reusable and len(descriptors) <= idle_sessions.MOST_DESCRIPTORS:
-            for session in self.all:
-                session.suspend(idle_sessions.KEPT_SECONDS + LINK_TIMEOUT_SECONDS)
-            idle_sessions.keep(self._key, descriptors)
+        if not self._forwards_agent:
+            self.all[0].suspend(idle_sessions.KEPT_SECONDS + LINK_TIMEOUT_SECONDS)
+            idle_sessions.keep(self._key, self._pipes[0].descriptors)
 
     def close(self, *, wait: bool) -> None:
         for session in self.all:
@@ -116,10 +135,17 @@ class OpenSshSessions(Sessions):
             pipes.wait(max(deadline - time.monotonic(), 0))
 
 
+def _has_master(host: Host) -> bool:
+    asking = ProcessPipes(ssh_command("-O", "check", host.alias))
+    if not asking.is_readable(PROMPT_SECONDS):  # its output ends when it does
+        asking.process.kill()
+        ssh_config.forget_masters(host.alias)
+    return not asking.process.wait()
+
+
 def _open_master(jump: Host) -> None:
     """First, or every session would make its own connection to the jump host, and sshd would drop some."""
-    if ProcessPipes(ssh_command("-O", "check", jump.alias)).process.wait():
-        opening = ProcessPipes(ssh_command(jump.alias, "true"))
-        opening.close()
-        if opening.process.wait():
-            raise HostUnreachable(f"Cannot reach {jump.label}: {opening.why_closed()}")
+    opening = ProcessPipes(ssh_command(jump.alias, "true"))
+    opening.close()
+    if opening.process.wait():
+        raise HostUnreachable(f"Cannot reach {jump.label}: {opening.why_closed()}")

@@ -1,12 +1,11 @@
 """paramiko, for one-off work on every host: one tunnel, and errors that can be told apart."""
 
 import logging
-import select
 import socket
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import paramiko
@@ -31,6 +30,9 @@ logging.getLogger("paramiko").addHandler(logging.NullHandler())
 class _ChannelPipes:
     def __init__(self, channel: paramiko.Channel) -> None:
         self._channel = channel
+
+    def is_readable(self, seconds: float) -> bool:
+        return True  # `read` has the channel's own timeout
 
     def read(self, size: int) -> bytes:
         return self._channel.recv(size)
@@ -61,9 +63,7 @@ class _Tunnel(ProcessPipes):
         self._timeout = seconds
 
     def recv(self, size: int) -> bytes:
-        readable = select.poll()
-        readable.register(self._stdout, select.POLLIN)
-        if not readable.poll(self._timeout * 1000):
+        if not self.is_readable(self._timeout):
             raise TimeoutError
         return self.read(size)
 
@@ -81,10 +81,6 @@ class ParamikoVisit:
         self._transports: dict[str, paramiko.Transport] = {}
         self._tunnels: list[ProcessPipes] = []
         self._handshakes = threading.Semaphore(16)
-
-    @cached_property
-    def _config(self) -> paramiko.SSHConfig:
-        return paramiko.SSHConfig.from_path(str(ssh_config.path()))
 
     def close(self) -> None:
         for transport in reversed(self._transports.values()):
@@ -119,7 +115,7 @@ class ParamikoVisit:
         known = self._transports.get(host.alias)
         if known and known.is_active():
             return known
-        options = self._config.lookup(host.alias)
+        options = _parse(ssh_config.path().read_text()).lookup(host.alias)
         tunnel = transport = None
         try:
             with self._handshakes:
@@ -151,6 +147,11 @@ class ParamikoVisit:
         connection = socket.create_connection(address, TIMEOUT_SECONDS)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection, None
+
+
+@lru_cache(maxsize=1)
+def _parse(config: str) -> paramiko.SSHConfig:
+    return paramiko.SSHConfig.from_text(config)
 
 
 def _authenticate(transport: paramiko.Transport, host: Host, options: paramiko.SSHConfigDict) -> None:

@@ -14,16 +14,21 @@ from tpustack import parallel, runner
 from tpustack.errors import HostUnreachable, TpuBusy, TpustackError
 from tpustack.model import Host
 from tpustack.paths import short_hash
+from tpustack.runner.link import PINGS_PER_TIMEOUT
 from tpustack.runner.wire import Channel
 from tpustack.text import Report
 
 Message = dict[str, Any]
 
 LINK_TIMEOUT_SECONDS = 30
+PROMPT_SECONDS = 4  # for a connection that was open already, and may have frozen since
+_STEP_SECONDS = 0.25
 
 
 class Pipes(Protocol):
     """To a process that runs `remote_command()`."""
+
+    def is_readable(self, seconds: float) -> bool: ...
 
     def read(self, size: int) -> bytes: ...
 
@@ -35,17 +40,30 @@ class Pipes(Protocol):
 
 
 @cache
-def _packed_runner() -> tuple[bytes, str]:
-    sources = {file.name: file.read_text() for file in sorted(Path(runner.__file__).parent.glob("*.py"))}
-    bootstrap, text = sources.pop("bootstrap.py"), json.dumps(sources)
-    packed = zlib.compress(text.encode(), 1)
-    return packed, shlex.join(
-        ["python3", "-I", "-S", "-X", "utf8", "-c", bootstrap, str(len(packed)), short_hash(text)]
-    )
+def _runner_sources() -> dict[str, str]:
+    return {file.name: file.read_text() for file in sorted(Path(runner.__file__).parent.glob("*.py"))}
 
 
+@cache
+def _packed_runner() -> bytes:
+    packed = zlib.compress(json.dumps(_runner_sources()).encode())
+    return b"%8d" % len(packed) + packed
+
+
+@cache
 def remote_command() -> str:
-    return "exec " + _packed_runner()[1]
+    sources = _runner_sources()
+    python = ["python3", "-I", "-S", "-X", "utf8"]
+    return "exec " + shlex.join([*python, "-c", sources["bootstrap.py"], short_hash(*sources.values())])
+
+
+def error_in(message: Message, host: Host) -> TpustackError:
+    if message["kind"] == "busy":
+        return TpuBusy(f"The TPU of {host.label} is in use: {message['message']}.")
+    if message["kind"] == "link":
+        return HostUnreachable(f"Lost the link to {host.label}: {message['message']}")
+    kind = HostUnreachable if message["kind"] == "identity" else TpustackError
+    return kind(f"On {host.label}: {message['message']}")
 
 
 class Session:
@@ -56,49 +74,69 @@ class Session:
         report: Report,
         timeout: float = LINK_TIMEOUT_SECONDS,
         *,
+        first_answer: float | None = None,
         resumed: bool = False,
+        on_silence: Callable[[], object] = lambda: None,
     ) -> None:
-        self.host = host
-        self._pipes, self._report = pipes, report
-        self._channel = Channel(pipes.read, pipes.write)
-        self.on_fed: Callable[[], None] = lambda: None  # the command has read a piece of its input
-        self._greeted = resumed
+        """With `first_answer`, the runner has that many seconds for it, and from then on must ping."""
+        self.host, self.is_resumed = host, resumed
+        self._pipes, self._report, self._on_silence = pipes, report, on_silence
+        self._timeout, self._patience = timeout, first_answer
+        self._channel = Channel(self._read, pipes.write)
+        self._has_answered, self._is_greeted = resumed, False
         self._closed = threading.Event()
         if not resumed:
             with suppress(OSError):
-                pipes.write(_packed_runner()[0])
-        self.send("hello", identity=host.identity, link_timeout=timeout)
-        parallel.start(self._keep_alive, timeout / 5)
+                pipes.write(_packed_runner())
+
+    def greet(self, role: str = "alone", **details: Any) -> None:
+        """The first message. Sending any other implies it."""
+        if not self._is_greeted:
+            self._is_greeted = True
+            parallel.start(self._keep_alive)
+        usual = {"identity": self.host.identity, "link_timeout": self._timeout}
+        self.send("hello", role=role, wants_pings=self._patience is not None, **usual, **details)
+
+    def check_link(self) -> None:
+        """A link that has frozen while it was idle then fails in seconds."""
+        self._patience = PROMPT_SECONDS
+        self.greet()
 
     def send(self, op: str, data: bytes = b"", /, **fields: Any) -> bool:
         """False if the other end is gone. `receive` then says why."""
+        if not self._is_greeted:
+            self.greet()
         try:
             self._channel.send(op, data, **fields)
         except (OSError, ValueError, EOFError):
             return False
         return True
 
-    def receive(self) -> Message:
+    def next_message(self) -> Message:
+        """Anything but a ping."""
         try:
-            if not self._greeted:
+            if not self._has_answered:
                 self._channel.skip_to_greeting()
-                self._greeted = True
-            while (message := self._channel.receive())["op"] in ("notice", "fed"):
-                if message["op"] == "fed":
-                    self.on_fed()
-                else:
-                    self._report(f"On {self.host.label}: {message['text']}.")
-        except (OSError, ValueError, EOFError):
-            what = "Lost the link to" if self._greeted else "Cannot reach"
-            raise HostUnreachable(
-                f"{what} {self.host.label}: {self._pipes.why_closed() or 'it closed'}"
-            ) from None
-        if message["op"] != "error":
-            return message
-        if message["kind"] == "busy":
-            raise TpuBusy(f"The TPU of {self.host.label} is in use: {message['message']}.")
-        kind = HostUnreachable if message["kind"] == "identity" else TpustackError
-        raise kind(f"On {self.host.label}: {message['message']}")
+                self._has_answered = True
+            while (message := self._channel.receive())["op"] == "ping":
+                pass
+        except (OSError, ValueError, EOFError) as error:
+            what = "Lost the link to" if self._has_answered else "Cannot reach"
+            why = str(error) if isinstance(error, _Silence) else self._pipes.why_closed() or "it closed"
+            raise HostUnreachable(f"{what} {self.host.label}: {why}") from None
+        if message["op"] == "welcome" and self._patience:
+            self._patience = self._timeout
+        return message
+
+    def receive(self, *, is_welcome_due: bool = False) -> Message:
+        while True:
+            message = self.next_message()
+            if message["op"] == "error":
+                raise error_in(message, self.host)
+            if message["op"] == "notice":
+                self._report(f"On {self.host.label}: {message['text']}.")
+            elif message["op"] != "welcome" or is_welcome_due:
+                return message
 
     def ask(self, name: str, on_output: Callable[[bytes], object] | None = None, **arguments: Any) -> Any:
         """Calls a method of the runner's `Queries`."""
@@ -109,14 +147,28 @@ class Session:
         return message["value"]
 
     def suspend(self, seconds: float) -> None:
-        """Has the runner wait that long for another client."""
-        self.send("hello", identity="", link_timeout=seconds)
+        """Has the relay wait that long for another client."""
+        self.send("hello", is_leaving=True, link_timeout=seconds)
         self._channel.stop_sending()
 
     def close(self) -> None:
         self._closed.set()
         self._pipes.close()
 
-    def _keep_alive(self, interval: float) -> None:
-        while not self._closed.wait(interval) and self.send("ping"):
+    def _read(self, size: int) -> bytes:
+        """In steps, because `check_link` may shorten the wait from another thread."""
+        waited, limit = 0.0, self._patience
+        while limit and not self._pipes.is_readable(_STEP_SECONDS):
+            waited, limit = waited + _STEP_SECONDS if limit == self._patience else 0, self._patience
+            if limit and waited >= limit:
+                self._on_silence()
+                raise _Silence(f"it has been silent for {limit:.0f} s")
+        return self._pipes.read(size)
+
+    def _keep_alive(self) -> None:
+        while not self._closed.wait(self._timeout / PINGS_PER_TIMEOUT) and self.send("ping"):
             pass
+
+
+class _Silence(OSError):
+    pass

@@ -36,6 +36,14 @@ def forget(stem: Path) -> None:
     assemble()
 
 
+def forget_masters(first_alias: str) -> None:
+    """The next ssh to any host of that slice connects afresh. A master that works keeps its sessions."""
+    for block in path().read_text().split("\nHost "):
+        if block.startswith(f"{first_alias} ") or f"ProxyJump {first_alias}\n" in block:
+            (control_path,) = shlex.split(block.partition("    ControlPath ")[2].partition("\n")[0])
+            Path(control_path.replace("%%", "%")).unlink(missing_ok=True)
+
+
 def assemble() -> None:
     """Newest first: if two stacks have a slice of one name, the short alias means the one found last."""
     from filelock import FileLock

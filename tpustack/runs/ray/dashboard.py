@@ -1,8 +1,5 @@
 """The way to a Ray head's dashboard, which is also its job server."""
 
-import socketserver
-import subprocess
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +7,7 @@ from dataclasses import dataclass
 from tpustack import names
 from tpustack.errors import ConfigError, TpustackError
 from tpustack.model import Host
+from tpustack.runs.forward import listening
 from tpustack.slices.gke_cluster import Cluster
 from tpustack.slices.selection import Selection
 from tpustack.state.stack import Stack
@@ -39,8 +37,6 @@ def open_dashboard(selection: Selection, port: int = 0) -> Iterator[Dashboard]:
 
 @contextmanager
 def _tunnel_to_head(selection: Selection, port: int) -> Iterator[Dashboard]:
-    """Each connection is one channel of the multiplexed link, so nothing is left if we are killed."""
-
     def ask(hosts: list[Host]) -> tuple[Host, int, str]:
         with selection.transport.open(hosts) as sessions:
             found = sessions.all[0].ask("dashboard")
@@ -50,27 +46,5 @@ def _tunnel_to_head(selection: Selection, port: int) -> Iterator[Dashboard]:
     if not remote_port:
         raise TpustackError("Ray has not started on the head. `tpustack wait` says why.")
 
-    class Forward(socketserver.BaseRequestHandler):
-        def handle(self) -> None:
-            subprocess.run(
-                selection.transport.port_command(head, remote_port),
-                stdin=self.request,
-                stdout=self.request,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-
-    class Server(socketserver.ThreadingTCPServer):
-        allow_reuse_address = daemon_threads = True
-        block_on_close = False
-
-    try:
-        server = Server(("127.0.0.1", port), Forward)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on port {port}: {error.strerror}. Pick another with --port."
-        ) from None
-    with server:
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield Dashboard(f"http://127.0.0.1:{server.server_address[1]}", token)
-        server.shutdown()
+    with listening(port, lambda: selection.transport.port_command(head, remote_port), "--port") as bound:
+        yield Dashboard(f"http://127.0.0.1:{bound}", token)

@@ -1,0 +1,161 @@
+"""This host's runs. Each has a folder, named for its start and its id, with a `record` and a `log`."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+
+from . import layout, processes
+from .wire import write_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict
+
+    Record = Dict[str, Any]
+
+FORMAT = 1
+KEPT_RUNS = 50  # of each kind, so that an hour of `watch` does not push out last night's training
+KEPT_LOG_BYTES = 4 * 1024 * 1024
+LOG, EARLIER_LOG = "log", "log.1"
+
+
+class Entry:
+    """Only a detached run fails for want of it: a command in the foreground may be freeing a full disk."""
+
+    def __init__(self, record: Record, worker: int) -> None:
+        self.mark = f"{record['id']}.{worker}"
+        self._kind = layout.DETACHED_RUNS if record["detached"] else layout.ATTACHED_RUNS
+        self._folder = os.path.join(_in_home(self._kind), f"{time.time_ns()}-{record['id']}")
+        self._record = {**record, "format": FORMAT, "worker": worker, "start": time.time(), "end": None}
+        self._record["runner"] = processes.fingerprint(os.getpid())
+        self._log: int | None = None
+        self._writing = threading.Lock()
+        try:
+            os.makedirs(self._folder, mode=0o700)
+            self._save()
+            self._log = self.open_log()
+        except OSError:
+            if record["detached"]:
+                raise
+
+    def open_log(self) -> int:
+        return os.open(os.path.join(self._folder, LOG), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+    def log(self, data: bytes) -> None:
+        with self._writing:
+            try:
+                if self._log is not None:
+                    if os.fstat(self._log).st_size >= KEPT_LOG_BYTES:
+                        os.replace(os.path.join(self._folder, LOG), os.path.join(self._folder, EARLIER_LOG))
+                        full, self._log = self._log, self.open_log()
+                        os.close(full)
+                    write_all(self._log, data)
+            except OSError:
+                return
+
+    def end(self, status: int, stopped_by: str | None) -> None:
+        self.update(end=time.time(), status=status, stopped_by=stopped_by)
+
+    def update(self, **details: object) -> None:
+        with self._writing:
+            self._record.update(details)
+            try:
+                self._save()
+            except OSError:
+                return
+
+    def close(self) -> None:
+        if self._log is not None:
+            os.close(self._log)
+        try:
+            _prune(self._kind)
+        except OSError:  # another runner is doing it
+            return
+
+    def _save(self) -> None:
+        """In place and in one write, which needs no new block on a disk that the run has filled."""
+        descriptor = os.open(os.path.join(self._folder, "record"), os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            write_all(descriptor, json.dumps(self._record).encode() + b"\n")
+        finally:
+            os.close(descriptor)
+
+
+def folders(*kinds: str) -> list[str]:
+    """This user's, oldest first."""
+    parents = [_in_home(kind) for kind in kinds or (layout.DETACHED_RUNS, layout.ATTACHED_RUNS)]
+    found = [os.path.join(each, name) for each in filter(os.path.isdir, parents) for name in os.listdir(each)]
+    return sorted(found, key=os.path.basename)
+
+
+def folder_of(run_id: str) -> str | None:
+    return next((each for each in folders() if os.path.basename(each).rpartition("-")[2] == run_id), None)
+
+
+def read(folder: str) -> Record | None:
+    """With `pids`, which end it. They are empty once it is over."""
+    name = os.path.basename(folder)
+    return _read_without_record(folder) if name.isdigit() else _parse(layout.read(folder + "/record"))
+
+
+def everyones() -> list[Record]:
+    """Other users' records can be read only with sudo."""
+    own = {record["id"]: {**record, "is_mine": True} for record in filter(None, map(read, folders()))}
+    script = 'for kind; do cat "$0"/*/"$kind"/*/record; done'
+    printed = processes.as_root("sh", "-c", script, layout.HOMES, layout.DETACHED_RUNS, layout.ATTACHED_RUNS)
+    theirs = filter(None, map(_parse, printed.stdout.decode(errors="replace").splitlines()))
+    return list({**{record["id"]: record for record in theirs}, **own}.values())
+
+
+def _parse(text: str) -> Record | None:
+    try:
+        record: Record = json.loads(text)
+    except ValueError:
+        return None
+    if record.get("format") != FORMAT:
+        return None
+    pids = []
+    if record["end"] is None:
+        runner = int(record["runner"].split()[1])
+        is_alive = processes.fingerprint(runner) == record["runner"]
+        pids = [runner] if is_alive else processes.marked(f"{record['id']}.{record['worker']}")
+    return {**record, "pids": pids}
+
+
+def _read_without_record(folder: str) -> Record:
+    """A detached run of a client from before records. It left `pid` and, in the end, `status`."""
+    pid, status = layout.read(folder + "/pid"), layout.read(folder + "/status")
+    is_running = pid and not status and "tpustack_runner" in layout.read(f"/proc/{pid}/cmdline")
+    return {
+        "id": os.path.basename(folder),
+        "detached": True,
+        "start": int(os.path.basename(folder)) / 1e9,
+        "end": os.path.getmtime(folder + "/status") if status else None,
+        "status": int(status) if status else None,
+        "pids": [int(pid)] if is_running else [],
+    }
+
+
+def _prune(kind: str) -> None:
+    earlier = folders(kind)[:-1]
+    for age, folder in enumerate(reversed(earlier), start=1):
+        log = os.path.join(folder, LOG)
+        is_too_long = os.path.exists(log) and os.path.getsize(log) > 2 * KEPT_LOG_BYTES
+        if (age < KEPT_RUNS and not is_too_long) or (read(folder) or {}).get("pids"):
+            continue
+        if age < KEPT_RUNS:
+            with open(log, "rb") as whole, open(log + ".new", "wb") as end:
+                whole.seek(-KEPT_LOG_BYTES, os.SEEK_END)
+                end.write(whole.read())
+            os.replace(log + ".new", log)
+        else:
+            for name in os.listdir(folder):
+                os.unlink(os.path.join(folder, name))
+            os.rmdir(folder)
+
+
+def _in_home(path: str) -> str:
+    return os.path.join(os.path.expanduser("~"), path)

@@ -1,0 +1,59 @@
+"""A runner's connection, to the client or to the relay."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from .wire import Channel, in_background, is_ready, write_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict
+
+    Message = Dict[str, Any]
+
+PINGS_PER_TIMEOUT = 5
+
+
+class Link(Channel):
+    """Silence counts as the end: a dead connection sends no EOF, and a live peer sends pings."""
+
+    def __init__(self, source: int, sink: int) -> None:
+        super().__init__(self.read, self.write)
+        self.timeout = 60.0
+        self._source, self._sink = source, sink
+
+    def read(self, size: int) -> bytes:
+        if not is_ready(self._source, self.timeout):
+            raise TimeoutError(f"it has been silent for {self.timeout:g} s")
+        return os.read(self._source, size)
+
+    def write(self, data: bytes) -> None:
+        write_all(self._sink, data)
+
+    def next_message(self) -> Message:
+        """Raises EOFError or OSError once the other side is gone."""
+        while True:
+            message = self.receive()
+            if message["op"] == "hello":
+                self.timeout = message["link_timeout"]
+            if message["op"] == "bye":
+                raise EOFError
+            if message["op"] != "ping":
+                return message
+
+    def tell(self, op: str, data: bytes = b"", /, **fields: Any) -> None:
+        """Like `send`, for a sender that has work to finish whether or not anyone listens."""
+        try:
+            self.send(op, data, **fields)
+        except OSError:
+            return
+
+    def start_pinging(self) -> None:
+        def ping(interval: float) -> None:
+            while True:
+                time.sleep(interval)
+                self.tell("ping")
+
+        in_background(ping, self.timeout / PINGS_PER_TIMEOUT)

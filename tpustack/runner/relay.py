@@ -1,0 +1,190 @@
+"""On the first host: passes each of the client's messages to the runners that it names, and theirs back.
+
+It also stops every host when one fails, so for a detached run it stays after the client has gone.
+"""
+
+from __future__ import annotations
+
+import queue
+import socket
+import threading
+import time
+
+from .link import PINGS_PER_TIMEOUT, Link
+from .wire import frame, in_background
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import ssl
+    from typing import Callable
+
+    from .link import Message
+
+_MOST_QUEUED = 64  # messages for one host, which bounds both the memory and how far it can fall behind
+_FAREWELL_SECONDS = 2
+
+
+class _Member:
+    """One host's runner. It has a queue and threads of its own, so that it cannot hold up the others."""
+
+    def __init__(self, worker: int, timeout: float) -> None:
+        self.worker, self._timeout = worker, timeout
+        self.connection: socket.socket | None = None
+        self.gone = threading.Event()
+        self._outbox: queue.Queue[bytes] = queue.Queue(_MOST_QUEUED)
+        self._why_dropped = ""
+
+    def put(self, framed: bytes) -> None:
+        deadline = time.monotonic() + self._timeout
+        while not (self.gone.is_set() or self._why_dropped):
+            try:
+                self._outbox.put(framed, timeout=0.1)
+                return
+            except queue.Full:
+                if time.monotonic() > deadline:
+                    self._drop(f"it is too slow, and has taken no data for {self._timeout:g} s")
+
+    def serve(self, connection: socket.socket, link: Link, hear: Callable[[int, Message], None]) -> None:
+        self.connection, link.timeout = connection, self._timeout
+        in_background(self._write, link)
+        last = {"op": "error", "kind": "link", "data": b""}
+        try:
+            while True:
+                message = link.next_message()
+                if message["op"] == "error":
+                    last = message
+                    break
+                if message["op"] != "welcome":
+                    hear(self.worker, message)
+        except (EOFError, OSError) as error:
+            silence = str(error) if isinstance(error, TimeoutError) else ""
+            last["message"] = self._why_dropped or silence or "its runner has ended"
+        self._drop("it has ended")
+        self.gone.set()
+        hear(self.worker, last)
+
+    def _write(self, link: Link) -> None:
+        while True:
+            try:
+                framed = self._outbox.get(timeout=self._timeout / PINGS_PER_TIMEOUT)
+            except queue.Empty:
+                framed = frame("ping")
+            try:
+                link.write(framed)
+            except OSError:
+                return
+
+    def _drop(self, why: str) -> None:
+        self._why_dropped = self._why_dropped or why
+        if self.connection:
+            try:
+                self.connection.shutdown(socket.SHUT_RDWR)
+            except OSError:
+                return
+
+
+class Relay:
+    def __init__(self, client: Link, hello: Message) -> None:
+        self._client, self._hello = client, hello
+        self._members = {worker: _Member(worker, client.timeout) for worker in hello["workers"]}
+        self._running: set[int] = set()
+        self._is_detached = self._is_stopping = False
+        self._changed = threading.Condition()
+
+    def serve(self, own_runner: socket.socket, leave_ssh: Callable[[], None]) -> None:
+        own, *others = self._members.values()
+        in_background(own.serve, own_runner, Link(own_runner.fileno(), own_runner.fileno()), self._hear)
+        self._greet(self._hello, port=self._listen() if others else None)
+        self._client.start_pinging()
+        try:
+            while True:
+                message = self._client.next_message()
+                (self._greet if message["op"] == "hello" else self._pass_on)(message)
+        except (EOFError, OSError):
+            pass
+        if self._is_detached:
+            leave_ssh()
+            self._dismiss(set(self._members) - self._running)
+            with self._changed:
+                self._changed.wait_for(lambda: not self._running)
+        self._dismiss(set(self._members))
+
+    def _greet(self, hello: Message, port: int | None = None) -> None:
+        if not hello.get("is_leaving"):  # only our own wait for the next client gets longer
+            self._client.tell("welcome", port=port)
+            shared = {"identity": hello["identity"], "link_timeout": hello["link_timeout"]}
+            self._pass_on({"op": "hello", "data": b"", "wants_pings": True, **shared})
+
+    def _listen(self) -> int:
+        from . import tls
+
+        listener = socket.create_server((self._hello["address"], 0), backlog=len(self._members) + 128)
+        context, expected = tls.context_for(self._hello["key"], is_server=True), list(self._members)[1:]
+
+        def admit(connection: socket.socket, context: ssl.SSLContext) -> None:
+            try:
+                link = tls.TlsLink(connection, context, is_server=True)
+                expected.remove(worker := link.receive()["worker"])
+                if not expected:
+                    listener.shutdown(socket.SHUT_RDWR)
+            except (EOFError, OSError, ValueError):  # a stranger
+                connection.close()
+                return
+            self._members[worker].serve(connection, link, self._hear)
+
+        def accept() -> None:
+            while expected:
+                try:
+                    in_background(admit, listener.accept()[0], context)
+                except OSError:
+                    time.sleep(0.05)
+
+        in_background(accept)
+        return int(listener.getsockname()[1])
+
+    def _pass_on(self, message: Message) -> None:
+        """`to` names the workers, and `each` has the fields that differ between them."""
+        op, data, each = message.pop("op"), message.pop("data"), message.pop("each", None)
+        workers = message.pop("to", None) or list(self._members)
+        if op == "run":
+            with self._changed:
+                self._running, self._is_stopping = set(workers), False
+                self._is_detached = message["record"]["detached"]
+        shared = None if each else frame(op, data, **message)
+        for position, worker in enumerate(workers):
+            self._members[worker].put(shared or frame(op, data, **message, **each[position]))
+        if op == "run":  # a host may have failed before the others had the command
+            for worker in workers:
+                if self._members[worker].gone.is_set():
+                    self._note_end(worker, has_failed=True)
+            if self._is_stopping:
+                self._stop_the_rest()
+
+    def _hear(self, worker: int, message: Message) -> None:
+        op, data = message.pop("op"), message.pop("data")
+        if op in ("exit", "error"):
+            self._note_end(worker, has_failed=op == "error" or message["status"] or message["stopped_by"])
+        self._client.tell(op, data, **message, worker=worker)
+
+    def _note_end(self, worker: int, *, has_failed: object) -> None:
+        with self._changed:
+            is_first_failure = worker in self._running and has_failed and not self._is_stopping
+            self._is_stopping |= bool(is_first_failure)
+            self._running.discard(worker)
+            self._changed.notify_all()
+        if is_first_failure:
+            self._stop_the_rest()
+
+    def _stop_the_rest(self) -> None:
+        """They would wait for the failed host for ever."""
+        for worker in list(self._running):
+            self._members[worker].put(frame("stop", by="peer"))
+
+    def _dismiss(self, workers: set[int]) -> None:
+        """Waits a little, so that a client which waits for our end finds the locks free."""
+        joined = [self._members[worker] for worker in workers if self._members[worker].connection]
+        for member in joined:
+            in_background(member.put, frame("bye"))
+        deadline = time.monotonic() + _FAREWELL_SECONDS
+        for member in joined:
+            member.gone.wait(deadline - time.monotonic())

@@ -1,0 +1,100 @@
+"""This host's part of a run. Its output goes to its log and, unless it is detached, over the link."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import queue
+import struct
+import termios
+import threading
+
+from . import history, tpu_lock
+from .job import Job
+from .wire import CHUNK_BYTES, in_background, write_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .link import Link, Message
+
+
+class Run:
+    def __init__(self, request: Message, link: Link, lock: tpu_lock.TpuLock) -> None:
+        self._link, self._lock = link, lock
+        self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._terminal: int | None = None
+        self.ended = threading.Event()  # nothing is left of it, and its record says so
+        record = request["record"]
+        self.is_independent = record["detached"] and len(record["workers"]) == 1
+        self.entry = history.Entry(record, request["worker"])
+        outputs: dict[str, int] = {}
+        if record["detached"]:
+            stdout = stderr = self.entry.open_log()
+        elif request["terminal"]:
+            # Ours, not sshd's: `ssh -tt` would mangle the messages, and fails for some accounts.
+            self._terminal, stdout = os.openpty()
+            self.resize(*request["terminal"])
+            outputs["out"], stderr = self._terminal, stdout
+        else:
+            (outputs["out"], stdout), (outputs["err"], stderr) = os.pipe(), os.pipe()
+        if not request["stdin"]:
+            stdin = os.open(os.devnull, os.O_RDONLY)
+        elif self._terminal is not None:
+            stdin = stdout
+            in_background(self._feed, os.dup(self._terminal))
+        else:
+            stdin, feed = os.pipe()
+            in_background(self._feed, feed)
+        lock.note(self.entry.mark)
+        self._job = Job(request, self.entry.mark, (stdin, stdout, stderr), lock.descriptors)
+        for descriptor in {stdin, stdout, stderr}:
+            os.close(descriptor)
+        if record["detached"]:
+            link.tell("started")
+        self.supervisor = in_background(self._supervise, outputs)
+
+    def write(self, data: bytes) -> None:
+        """Empty data closes the command's input."""
+        self._input.put(data)
+
+    def resize(self, rows: int, columns: int) -> None:
+        if self._terminal is not None:
+            fcntl.ioctl(self._terminal, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
+
+    def stop(self, by: str) -> None:
+        self._job.stop(by)
+        self.ended.wait()
+
+    def _supervise(self, outputs: dict[str, int]) -> None:
+        pumps = [in_background(self._pump, stream, descriptor) for stream, descriptor in outputs.items()]
+        status = self._job.wait()
+        if self._lock.descriptors:
+            tpu_lock.tidy_up()
+        self._lock.release()
+        self.entry.end(status, self._job.stopped_by)
+        self.ended.set()
+        for pump in pumps:
+            pump.join()
+        self._terminal = None
+        self._input.put(b"")
+        for descriptor in outputs.values():
+            os.close(descriptor)
+        self._link.tell("exit", status=status, stopped_by=self._job.stopped_by)
+        self.entry.close()
+
+    def _pump(self, stream: str, descriptor: int) -> None:
+        try:
+            for data in iter(lambda: os.read(descriptor, CHUNK_BYTES), b""):
+                self.entry.log(data)
+                self._link.tell(stream, data)
+        except OSError:  # how a terminal says that it is closed
+            pass
+
+    def _feed(self, descriptor: int) -> None:
+        try:
+            for data in iter(self._input.get, b""):
+                write_all(descriptor, data)
+                self._link.tell("fed")  # the client sends more only on this, so the queue stays short
+        except OSError:  # the command does not want more
+            self._link.tell("fed", is_full=True)
+        os.close(descriptor)

@@ -1,0 +1,93 @@
+"""What the bootstrap calls. The client's first message says which part this host plays."""
+
+from __future__ import annotations
+
+import os
+
+from .link import Link
+from .session import Session
+from .wire import GREETING, in_background, write_all
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .link import Message
+
+
+def main() -> None:
+    write_all(1, GREETING)
+    client = Link(0, 1)
+    try:
+        hello = client.next_message()
+        {"alone": _serve_alone, "first": _lead, "other": _follow}[hello["role"]](client, hello)
+    except EOFError:
+        pass
+    except OSError as error:
+        client.tell("error", message=str(error), kind="link")
+    os._exit(0)  # the threads that read from the link would hold up a normal exit
+
+
+def _serve_alone(client: Link, hello: Message) -> None:
+    Session(client).serve(hello)
+
+
+def _lead(client: Link, hello: Message) -> None:
+    import socket
+
+    from .relay import Relay
+
+    tether = _outlive_ssh()
+    ours, theirs = socket.socketpair()
+    if os.fork():
+        theirs.close()
+        Relay(client, hello).serve(ours, lambda: _leave_ssh(tether))
+    else:
+        ours.close()
+        _leave_ssh(tether)
+        relay = Link(theirs.fileno(), theirs.fileno())
+        Session(relay).serve(relay.next_message())
+
+
+def _follow(client: Link, hello: Message) -> None:
+    import socket
+
+    from . import tls
+
+    def leave_when_let_go() -> None:
+        while os.read(0, 4096):  # the client keeps the connection only to forward its SSH agent
+            pass
+        _leave_ssh(tether)
+
+    tether, address = _outlive_ssh(), (hello["address"], hello["port"])
+    try:
+        connection = socket.create_connection(address, tls.HANDSHAKE_SECONDS)
+        relay = tls.TlsLink(connection, tls.context_for(hello["key"], is_server=False), is_server=False)
+    except (EOFError, OSError) as error:
+        raise OSError(
+            f"it cannot connect to port {address[1]} of {address[0]} ({error}). "
+            "The firewall must allow TCP between the hosts of a slice."
+        ) from None
+    relay.send("join", worker=hello["worker"])
+    relay.timeout = hello["link_timeout"]
+    client.send("welcome")
+    in_background(leave_when_let_go)
+    Session(relay).serve(relay.next_message())
+
+
+def _outlive_ssh() -> int:
+    """Returns in a child. The process that sshd waits for ends once the returned descriptor is closed."""
+    waiting, tether = os.pipe()
+    if os.fork():
+        os.close(tether)
+        os.read(waiting, 1)
+        os._exit(0)
+    os.close(waiting)
+    os.setsid()
+    return tether
+
+
+def _leave_ssh(tether: int) -> None:
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(nothing, descriptor)
+    os.close(nothing)
+    os.close(tether)

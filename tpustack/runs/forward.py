@@ -1,0 +1,82 @@
+"""Brings a port of a host to this machine."""
+
+import socketserver
+import subprocess
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from tpustack import clock
+from tpustack.errors import CloudError, ConfigError, HostUnreachable
+from tpustack.model import Host
+from tpustack.slices.selection import Selection
+from tpustack.text import without_repeats
+
+_CHECK_SECONDS = 2
+
+
+@contextmanager
+def listening(port: int, command: Callable[[], list[str]], flag: str) -> Iterator[int]:
+    """Runs `command()` for each connection, so nothing is left if we are killed. Port 0 is any free one."""
+
+    class Forward(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            ends = {"stdin": self.request, "stdout": self.request}
+            subprocess.run(command(), stderr=subprocess.DEVNULL, start_new_session=True, **ends)
+
+    class Server(socketserver.ThreadingTCPServer):
+        allow_reuse_address = daemon_threads = True
+        block_on_close = False
+        request_queue_size = 64  # a browser opens many connections at once
+
+    try:
+        server = Server(("127.0.0.1", port), Forward)
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot listen on port {port}: {error.strerror}. Pick another with {flag}."
+        ) from None
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
+
+
+def forward(
+    selection: Selection, port: int, local_port: int | None, announce: Callable[[str], None]
+) -> NoReturn:
+    """Until it is interrupted, or the slice is lost."""
+
+    def find(hosts: list[Host]) -> Host:
+        found = selection.only_chosen(hosts, "A port")
+        with selection.transport.open([found]) as sessions:
+            sessions.all[0].ask("boot")
+        return found
+
+    host, report = selection.reach(find, await_boot=False), without_repeats(selection.report)
+    if local_port is None:  # the local cloud's hosts share this machine's ports
+        local_port = 0 if selection.stack.inventory.cloud.emulator else port
+    with listening(local_port, lambda: selection.transport.port_command(host, port), "--local-port") as bound:
+        announce(f"http://127.0.0.1:{bound}")
+        selection.report(f"That is port {port} of {host.label}, until you press Ctrl-C.")
+        while True:
+            try:
+                _await_loss(selection, host)
+            except HostUnreachable as error:
+                report(f"{error}\nReconnecting.")
+            try:
+                host = selection.reach(find, await_boot=False)
+                report("Connected again.")
+            except (HostUnreachable, CloudError):
+                clock.sleep(_CHECK_SECONDS)
+
+
+def _await_loss(selection: Selection, host: Host) -> NoReturn:
+    """Noticing that a connection has frozen also keeps new ones from using it."""
+    with selection.transport.open([host]) as sessions:
+        while True:
+            sessions.all[0].check_link()
+            sessions.all[0].ask("boot")
+            clock.sleep(_CHECK_SECONDS)

@@ -1,0 +1,119 @@
+"""A run's record, put together from each host's part and the client's copy."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from tpustack.clock import format_duration
+from tpustack.model import format_workers
+from tpustack.text import format_table
+
+Part = dict[str, Any]  # as the runner's history.py writes it, with `worker`
+
+RUNNING, SUCCEEDED, FAILED = "running", "succeeded", "failed"
+STOPPED, LOST, UNKNOWN = "stopped", "lost", "unknown"
+
+
+@dataclass(frozen=True)
+class WorkerRecord:
+    worker: int
+    state: str  # unknown if the host has dropped the record, or never got the command
+    status: int | None = None
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    id: str
+    state: str
+    status: int | None
+    user: str | None
+    command: str | None
+    commit: str | None
+    dirty: bool | None
+    detached: bool
+    start: str
+    end: str | None
+    workers: list[WorkerRecord]
+
+
+def merge(parts: Iterable[Part], copies: Iterable[Part], silent: Collection[int]) -> list[RunRecord]:
+    """Oldest first. `silent` are the workers that gave no answer."""
+    runs: dict[str, Part] = {}
+    by_worker: dict[str, dict[int, Part]] = {}
+    for copy in copies:
+        runs[copy["id"]] = copy
+        by_worker[copy["id"]] = {worker: {"end": None} for worker in copy["workers"]}
+        by_worker[copy["id"]].update({part["worker"]: part for part in copy["parts"]})
+    for part in sorted(parts, key=lambda part: -part["start"]):
+        runs[part["id"]] = part
+        by_worker.setdefault(part["id"], {})[part["worker"]] = part
+    for run_id, run in runs.items():
+        for worker in set(run.get("workers", ())) & set(silent):
+            by_worker[run_id].setdefault(worker, {"end": None})
+    return [_record(run, by_worker[run["id"]]) for run in sorted(runs.values(), key=lambda run: run["start"])]
+
+
+def _record(run: Part, parts: dict[int, Part]) -> RunRecord:
+    states = {worker: _state(part, is_detached=run["detached"]) for worker, part in parts.items()}
+    ended = sorted((worker for worker in parts if parts[worker]["end"]), key=lambda each: parts[each]["end"])
+    # A host that was stopped for another's failure says nothing of how the run went.
+    telling = {worker: state for worker, state in states.items() if parts[worker].get("stopped_by") != "peer"}
+    first_bad = next((each for each in ended if telling.get(each) in (FAILED, STOPPED)), None)
+    if RUNNING in states.values():
+        state, status = RUNNING, None
+    elif LOST in states.values() or (first_bad is None and telling != states):
+        state, status = LOST, None
+    elif first_bad is None:
+        state, status = SUCCEEDED, 0
+    else:
+        state, status = states[first_bad], parts[first_bad]["status"] or 1
+    return RunRecord(
+        run["id"],
+        state,
+        status,
+        run.get("user"),
+        run.get("command"),
+        run.get("commit"),
+        run.get("dirty"),
+        run["detached"],
+        _timestamp(run["start"]),
+        _timestamp(parts[ended[-1]]["end"]) if ended and state != RUNNING else None,
+        [
+            WorkerRecord(worker, states.get(worker, UNKNOWN), parts.get(worker, {}).get("status"))
+            for worker in run.get("workers") or sorted(parts)
+        ],
+    )
+
+
+def _state(part: Part, *, is_detached: bool) -> str:
+    if part.get("pids"):
+        return RUNNING
+    if part["end"] is None or (is_detached and part.get("stopped_by") == "link"):
+        return LOST
+    return STOPPED if part.get("stopped_by") else FAILED if part["status"] else SUCCEEDED
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_records(records: list[RunRecord], now: float) -> str:
+    def row(record: RunRecord) -> list[object]:
+        start = datetime.fromisoformat(record.start)
+        end = datetime.fromisoformat(record.end).timestamp() if record.end else now
+        command = " ".join((record.command or "").split())
+        return [
+            record.id,
+            record.state,
+            "" if record.status is None else record.status,
+            record.user or "",
+            start.astimezone().strftime("%Y-%m-%d %H:%M"),
+            format_duration(end - start.timestamp()) if record.end or record.state == RUNNING else "",
+            format_workers([each.worker for each in record.workers]),
+            (record.commit or "")[:7] + "+" * bool(record.commit and record.dirty),
+            command if len(command) <= 60 else command[:57] + "...",
+        ]
+
+    headers = ["ID", "STATE", "STATUS", "USER", "STARTED", "TOOK", "WORKERS", "COMMIT", "COMMAND"]
+    return format_table(headers, map(row, records))

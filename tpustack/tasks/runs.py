@@ -1,0 +1,93 @@
+"""Tasks about runs that have started."""
+
+from tpustack.errors import ConfigError, suggestion
+from tpustack.tasks import console
+from tpustack.tasks.base import EVERY_HOST, number, select, task
+
+
+@task()
+def runs(stack: str | None = None, tpu_name: str | None = None, json: bool = False) -> None:
+    """List a slice's runs, oldest first: who ran what, at which commit, and how it ended."""
+    from tpustack.runs.history import list_runs
+    from tpustack.runs.records import format_records
+
+    selection = select(stack, tpu_name)
+    records = list_runs(selection)
+    if json:
+        console.print_json(records)
+    elif records:
+        print(format_records(records, selection.stack.known.now()))
+    else:
+        console.say("There are no runs yet. `tpustack execute` starts one.")
+
+
+@task(
+    tpu_name="A slice, `head`, a RayCluster or a RayJob. Needed only if there are several.",
+    worker="A host's number, several such as 0,2 or 0-3, or `all`. On GKE, the head pod is the default.",
+    source="run, startup or ray. Defaults to the last detached run, else startup, or on GKE ray.",
+    lines="How many of the last lines to show.",
+    follow="Go on printing as the log grows.",
+    run="A run's id, from `runs`. With --follow, it ends with that run, and exits with its status.",
+)
+def logs(
+    stack: str | None = None,
+    tpu_name: str | None = None,
+    worker: str | None = None,
+    source: str | None = None,
+    lines: str = "200",
+    follow: bool = False,
+    run: str | None = None,
+) -> int:
+    """Show the log of a run or a RayJob, of the startup script, or of Ray."""
+    from tpustack.runs.logs import SOURCES, show_logs, show_run
+
+    if source and source not in SOURCES:
+        raise ConfigError(f"--source: there is no {source} log. {suggestion(source, SOURCES)}")
+    last = number("--lines", lines, 1, 1_000_000)
+    selection = select(stack, tpu_name, worker)
+    if run:
+        if source not in (None, "run"):
+            raise ConfigError(f"--run shows that run's log, so leave out --source {source}.")
+        return show_run(selection, run, last, follow=follow)
+    inventory = selection.stack.inventory
+    only_gke = not (selection.name or inventory.groups or selection.stack.known.read())
+    if (
+        inventory.workloads
+        and (selection.name in inventory.workloads or only_gke)
+        and (workload := selection.ray_cluster())
+    ):
+        from tpustack.runs import pod_logs
+
+        pod_logs.show_logs(selection, workload, source, last, follow=follow)
+    else:
+        show_logs(selection, source, last, follow=follow)
+    return 0
+
+
+@task(worker=EVERY_HOST, run="A run's id, from `runs`. Defaults to your run that holds the TPU.")
+def stop(
+    stack: str | None = None,
+    tpu_name: str | None = None,
+    worker: str | None = None,
+    run: str | None = None,
+) -> None:
+    """End your own run, and everything that it started."""
+    from tpustack.runs import holders
+
+    holders.stop(select(stack, tpu_name, worker), run and run.strip().lower())
+
+
+@task(worker=EVERY_HOST, force="End whatever holds the TPU, whoever owns it.")
+def unlock(
+    stack: str | None = None,
+    tpu_name: str | None = None,
+    worker: str | None = None,
+    force: bool = False,
+) -> None:
+    """Say what holds the TPU, and clear a stale libtpu lockfile."""
+    from tpustack.runs import holders
+
+    holders.unlock(select(stack, tpu_name, worker), force=force)
+
+
+TASKS = (runs, logs, stop, unlock)

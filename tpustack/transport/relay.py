@@ -1,0 +1,105 @@
+"""The client's end of the relay: one link, through the first of some hosts, to the runners on all of them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from tpustack import parallel
+from tpustack.errors import TpustackError
+from tpustack.model import Host
+from tpustack.text import Report
+from tpustack.transport.base import Sessions
+from tpustack.transport.session import Message, Session, error_in
+
+
+class Relay:
+    """Any thread may send, and one at a time receives. A host that has failed stays failed."""
+
+    def __init__(self, hosts: list[Host], sessions: Sessions, report: Report) -> None:
+        self.hosts = hosts
+        self.failures: dict[Host, TpustackError] = {}
+        self._by_worker = {host.worker: host for host in hosts}
+        self._early: dict[Host, Message] = {}
+        self._sessions, self._report = sessions, report
+        self._first, *others = sessions.all
+        try:
+            self._connect(others)
+        except BaseException:
+            self.close(wait=False)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self.close(wait=failure is not None)
+
+    def send(
+        self,
+        op: str,
+        data: bytes = b"",
+        /,
+        to: Sequence[Host] | None = None,
+        each: list[Message] | None = None,
+        **fields: Any,
+    ) -> bool:
+        """It crosses the client's link once. `each` has the fields that differ, in the order of `to`."""
+        workers = None if to is None or len(to) == len(self.hosts) else [host.worker for host in to]
+        return workers == [] or self._first.send(op, data, to=workers, each=each, **fields)
+
+    def receive(self) -> tuple[Host, Message]:
+        """An `error` is then in `failures`. Raises if the link to the first host is lost."""
+        while True:
+            message = self._first.next_message()
+            host = self._by_worker[message.get("worker", self.hosts[0].worker)]
+            if message["op"] == "error":
+                self.failures[host] = error_in(message, host)
+            if message["op"] == "notice":
+                self._report(f"On {host.label}: {message['text']}.")
+            elif message["op"] != "welcome":
+                return host, message
+
+    def gather(self, op: str, hosts: Iterable[Host] | None = None) -> dict[Host, Message]:
+        """Each host's next `op`. If some fail, it waits for the rest, and then raises one error for all."""
+        asked = self.hosts if hosts is None else list(hosts)
+        replies = {host: self._early.pop(host) for host in asked if host in self._early and op == "ready"}
+        due = set(asked) - self.failures.keys() - replies.keys()
+        while due:
+            host, message = self.receive()
+            if message["op"] in (op, "error"):
+                replies[host] = message
+                due.discard(host)
+        parallel.unless_failed([self.failures.get(host) for host in asked])
+        return {host: replies[host] for host in asked}
+
+    def set_aside(self, host: Host, ready: Message) -> None:
+        """For `gather`. One host can be ready for the next run while the last still ends on another."""
+        self._early[host] = ready
+
+    def ask(self, hosts: Sequence[Host], name: str, **arguments: Any) -> dict[Host, Any]:
+        """Calls a method of each runner's `Queries`."""
+        self.send("query", to=hosts, name=name, arguments=arguments)
+        return {host: answer["value"] for host, answer in self.gather("answer", hosts).items()}
+
+    def check_link(self) -> None:
+        self._first.check_link()
+
+    def keep_for_next_run(self) -> None:
+        if not self.failures:
+            self._sessions.keep_for_next_run()
+
+    def close(self, *, wait: bool) -> None:
+        self._sessions.close(wait=wait)
+
+    def _connect(self, others: list[Session]) -> None:
+        if not others:
+            self._first.greet("first", workers=list(self._by_worker))
+            return
+        from tpustack.transport.session_key import make_session_key
+
+        meeting = {"key": make_session_key(), "address": self._first.host.address}
+        self._first.greet("first", workers=list(self._by_worker), **meeting)
+        port = self._first.receive(is_welcome_due=True)["port"]
+        for session in others:
+            session.greet("other", worker=session.host.worker, port=port, **meeting)
+        parallel.results(lambda session: session.receive(is_welcome_due=True), others)
+        self._sessions.let_go_of_others()
