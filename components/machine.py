@@ -42,6 +42,7 @@ class HostArgs:
     startup_script: str = ""
     ray: RayArgs | None = None
     ray_resources: dict[str, float] = field(default_factory=dict)
+    reports_idleness: bool = False
 
     def all_labels(self) -> dict[str, pulumi.Input[str]]:
         ours = {
@@ -68,6 +69,7 @@ class HostArgs:
             packages=self.packages,
             apt_packages=self.apt_packages,
             user_script=self.startup_script,
+            reports_idleness=self.reports_idleness,
         )
         return startup.render(setup)
 
@@ -130,4 +132,5 @@ class MachineArgs:
             "startup_script": machine.script,
             "ray": ray,
             "ray_resources": machine.ray_resources,
+            "reports_idleness": config.reports_idleness(machine),
         }

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import pulumi
 
-from tpustack import catalog
+from tpustack import catalog, names
 from tpustack.backends.base import SliceSpec
 from tpustack.components.machine import HostArgs, MachineArgs
 from tpustack.providers.slice import SliceProvider
@@ -23,6 +23,7 @@ class TpuSliceArgs(HostArgs):
     data_disks: list[dict[str, str]] = field(default_factory=list)  # each with `disk` and `mode`
     allow_replace: bool = False
     protect: bool = False
+    watchdog_bucket: pulumi.Input[str] | None = None  # set by a stack, for a slice with `recover`
 
     @classmethod
     def of(cls, args: MachineArgs) -> Self:
@@ -31,6 +32,8 @@ class TpuSliceArgs(HostArgs):
         values = args.host_values() | slice_.model_dump(include=set(same.split()))
         if slice_.network:
             values["subnetwork"] = slice_.subnetwork
+        if slice_.recover:
+            values["watchdog_bucket"] = pulumi.Output.from_input(args.stack_id).apply(names.watchdog_bucket)
         return cls(**values, type=slice_.type.name, network=slice_.network or args.foundation.network)
 
 
@@ -67,6 +70,7 @@ class TpuSlice(pulumi.ComponentResource):
             "metadata": args.metadata(accelerator),
             "allowReplace": args.allow_replace,
             "protect": args.protect or None,
+            "watchdogBucket": args.watchdog_bucket,
         }
         # Also for `pulumi up --replace`: creating first would adopt the slice that is then deleted.
         options = pulumi.ResourceOptions(parent=self, delete_before_replace=True)

@@ -15,9 +15,11 @@ from tpustack.components.foundation import Foundation
 from tpustack.components.guard import Guard, GuardArgs
 from tpustack.components.local_cloud import LocalCloud, LocalCloudArgs
 from tpustack.components.local_head import LocalHead
+from tpustack.components.local_watchdog import LocalWatchdogJob
 from tpustack.components.machine import MachineArgs
 from tpustack.components.ownership import Ownership, OwnershipArgs
 from tpustack.components.slice import TpuSlice
+from tpustack.components.watchdog import Watchdog, WatchdogArgs
 from tpustack.config.gke import PoolConfig
 from tpustack.config.loading import parse_stack_config
 from tpustack.config.stack import SliceConfig, StackConfig
@@ -53,12 +55,14 @@ def declare_stack(config: StackConfig) -> pulumi.Output[dict[str, Any]]:
     if config.cloud == "local":
         cloud: Any = LocalCloud("cloud", LocalCloudArgs(config.project))
         head_component: Any = LocalHead
+        watchdog_job: Any = LocalWatchdogJob
     else:
         # Here and below: these providers' packages are slow to import, and most stacks can do without one.
         from tpustack.components.google_cloud import GoogleCloud
         from tpustack.components.ray_head import RayHead
+        from tpustack.components.watchdog_job import WatchdogJob
 
-        cloud, head_component = GoogleCloud("cloud", config), RayHead
+        cloud, head_component, watchdog_job = GoogleCloud("cloud", config), RayHead, WatchdogJob
     foundation: Foundation = cloud.foundation
     zones = sorted({config.zone_of(each) for each in config.slices.values()})
     pools = config.gke.pools if config.gke else {}
@@ -76,6 +80,9 @@ def declare_stack(config: StackConfig) -> pulumi.Output[dict[str, Any]]:
     everything: list[pulumi.Resource] = [cloud, *slices]
     if config.ray:
         everything.append(head_component(names.HEAD, MachineArgs(names.HEAD, config, foundation, stack_id)))
+    if config.has_watchdog:
+        watchdog = WatchdogArgs(config, foundation, stack_id, dict(zip(config.slices, slices, strict=True)))
+        everything.append(Watchdog("watchdog", watchdog, watchdog_job))
     if config.gke:
         from tpustack.components.gke import Gke, GkeArgs
 
@@ -120,7 +127,8 @@ def _wait(config: StackConfig, local_folder: str | None, specs: list[SliceSpec])
     try:
         if specs:
             backend = backend_of(Cloud(config.project, local_folder))
-            for warning in await_capacity(backend, specs, config.wait_for_capacity, report):
+            watched = [config.cloud_name(name) for name, each in config.slices.items() if each.recover]
+            for warning in await_capacity(backend, specs, config.wait_for_capacity, report, watched):
                 pulumi.log.warn(warning)
     except TpustackError as error:
         pulumi.log.warn(f"Stopped waiting for capacity. {error}")

@@ -74,7 +74,9 @@ share_the_chips() {
     id tpustack &>/dev/null ||
         useradd --system --user-group --create-home --home-dir /var/lib/tpustack --shell /usr/sbin/nologin tpustack
     chmod 755 /var/lib/tpustack
-    mkdir -p /etc/security/limits.d /etc/udev/rules.d
+    mkdir -p /etc/security/limits.d /etc/udev/rules.d /etc/sudoers.d
+    # So that the file which a person's killed program has left does not fail every job.
+    put /etc/sudoers.d/tpustack 440 'tpustack ALL=(root) NOPASSWD: /bin/rm -f /tmp/libtpu_lockfile' || true
     put /etc/security/limits.d/tpustack.conf 644 '* - memlock unlimited' || true
     put /etc/udev/rules.d/99-tpustack.rules 644 "$DEVICE_RULES" || true
     find /dev -maxdepth 2 -type c \( -path '/dev/accel*' -o -path '/dev/vfio/*' \) -exec chmod a+rw {} +
@@ -164,10 +166,23 @@ start_ray() {
     rm -f "$ray_changed"
 }
 
+# Last, so that no host counts as idle while it is starting. After a failure too, or it would bill unseen.
+report_idleness() {
+    local unit=$root/etc/systemd/system/tpustack-idle.service
+    if [[ -z $IDLE_SCRIPT ]]; then
+        if [[ -e $unit ]]; then systemctl stop tpustack-idle.service; fi
+        return
+    fi
+    put "$prefix/bin/report-idleness" 755 "$IDLE_SCRIPT" || true
+    put "$unit" 644 "$IDLE_UNIT" || true
+    systemctl daemon-reload
+    systemctl restart tpustack-idle.service
+}
+
 main() {
-    trap 'record "failed $step"' EXIT
+    trap 'record "failed $step"; report_idleness 9>&-' EXIT
     for step in identify share_the_chips install_system_packages install_python run_user_script \
-        fetch_ray_token start_ray; do
+        fetch_ray_token start_ray report_idleness; do
         record "running $step"
         "$step" 9>&-
     done

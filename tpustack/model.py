@@ -58,6 +58,8 @@ class Slice:
     ray: bool = False
     tenure: str = names.DECLARED
     renamed_from: str | None = None
+    recover: bool | None = field(default=None, compare=False, repr=False)
+    idle_timeout: int | None = field(default=None, compare=False, repr=False)
     # The rest is for what `allocate` and `adopt` add, which is in no inventory.
     user: str | None = None
     account: str | None = None

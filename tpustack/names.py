@@ -45,3 +45,7 @@ def subnet_range(region: str) -> str:
 def camel(name: str) -> str:
     """How outputs and JSON spell a field."""
     return re.sub(r"_(.)", lambda match: match[1].upper(), name)
+
+
+def watchdog_bucket(stack_id: str) -> str:
+    return f"tpustack-{stack_id}-watchdog"

@@ -20,6 +20,8 @@ _GB_PER_CPU = {"standard": 4, "highmem": 8, "highcpu": 1}
 
 DISK_GB = 0.04 / 730
 GKE_CLUSTER = 0.10
+# Thirty executions an hour, each billed for a minute of one vCPU and half a GiB, and one Scheduler job.
+WATCHDOG = 30 * 60 * (0.000018 + 0.5 * 0.000002) + 0.10 / 730
 
 
 def chip(accelerator: Accelerator, zone: str) -> float:

@@ -38,6 +38,13 @@ def test_shipped_stacks_are_valid_and_draw_no_warning(file):
         ),
         (dev(queueDeadline=30), "dev.queueDeadline: 30 is not a duration"),
         (dev(reservation="r"), "dev.reservation: This needs `capacity: reserved`"),
+        (dev(idleTimeout="30m"), "dev.idleTimeout: This needs `recover: true`"),
+        (dev(idleTimeout=30, recover=True), "dev.idleTimeout: 30 is not a duration"),
+        (dev(idleTimeout="1h", recover=True, protect=True), "It would delete a protected slice"),
+        (
+            {"tpustack:outputBucket": "data", "tpustack:buckets": {"data": {"access": "read-only"}}},
+            "tpustack:outputBucket: tpustack:buckets makes it read-only",
+        ),
         (dev(labels={"Team": "x"}), "dev.labels.Team: 'Team' is not a label key"),
         (dev(labels={"tpustack-owner": "x"}), "not starting with tpustack-"),
         (dev(ray=True), "dev.ray: The stack has no head"),

@@ -27,6 +27,18 @@ EXISTING = {
     "tpustack:serviceAccount": "own@x.iam.gserviceaccount.com",
     "tpustack:personal": {"expiryAccount": "expiry@x.iam.gserviceaccount.com"},
 }
+WATCHED = {
+    "tpustack:slices": {
+        "a": {"type": "v6e-16", "recover": True, "idleTimeout": "30m"},
+        "b": {
+            "type": "v6e-4",
+            "recover": True,
+            "serviceAccount": "trainer@my-project.iam.gserviceaccount.com",
+        },
+    },
+    "tpustack:outputBucket": "outputs",
+    "tpustack:namePrefix": "x" * 28,
+}
 GOOGLE_STACKS = sorted({file.name.split(".")[1] for file in CHECKOUT.glob("stacks/*.yaml")} - {"local"})
 
 
@@ -39,7 +51,9 @@ def test_googles_provider_accepts_the_shipped_stacks(google, stack):
     assert google.faults(Declared(shipped(stack)).resources) == []
 
 
-@pytest.mark.parametrize("changes", [EVERYTHING, EXISTING], ids=["every option", "existing network"])
+@pytest.mark.parametrize(
+    "changes", [EVERYTHING, EXISTING, WATCHED], ids=["every option", "existing network", "watchdog"]
+)
 def test_googles_provider_accepts_the_options(google, changes):
     assert google.faults(declare(changes).resources) == []
 
@@ -115,6 +129,19 @@ def test_hosts_get_the_token_and_the_buckets_and_no_right_over_tpus():
         == [("checkpoints", "roles/storage.objectUser")] * 2 + [("data", "roles/storage.objectViewer")] * 2
     )
     assert declared.one(":Bucket")["name"] == "checkpoints"
+
+
+def test_only_the_watchdog_can_touch_its_bucket_and_a_stack_has_none_by_default():
+    assert declare().all("job:Job") == declare().all(":Bucket") == []
+    declared = declare(WATCHED)
+    account = declared.one("cloudrunv2/job:Job")["template"]["template"]["serviceAccount"]
+    grants = {(each["bucket"], each["member"]) for each in declared.all(":BucketIAMMember")}
+    assert {member for bucket, member in grants if bucket != "outputs"} == {f"serviceAccount:{account}"}
+    assert (
+        len({member for bucket, member in grants if bucket == "outputs"} - {f"serviceAccount:{account}"}) == 2
+    )
+    assert declared.one("cloudscheduler/job:Job")["httpTarget"]["uri"].endswith("-watchdog:run")
+    assert len(declared.all("serviceaccount/iAMMember:IAMMember")) == 2
 
 
 def test_an_existing_network_and_account_are_used_and_not_made():

@@ -160,7 +160,7 @@ def test_os_login_gives_the_user_name(project, repo, tmp_path):
         elsewhere = {"XDG_STATE_HOME": str(tmp_path), "LOGNAME": "laptop-name", "USER": "laptop-name"}
         repo.run("sync", "--dry", "--force", env=elsewhere)
         assert (
-            "/home/research\n"
+            "/home/research-"  # beside the first laptop's
             in repo.run("connect", input="pwd\n", env={**elsewhere, "HOME": str(tmp_path)}).stdout
         )
     finally:

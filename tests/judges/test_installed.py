@@ -49,7 +49,9 @@ def local_commands(page):
 
 
 def test_the_demo_runs_the_main_job_and_leaves_nothing(home):
-    assert RIGHT_SUM in shell(home, "tpustack demo")
+    printed = shell(home, "tpustack demo")
+    assert RIGHT_SUM in printed
+    assert re.search(r"SUCCEEDED .* v6e-16 +2 +1 ", printed)
     assert tree(home) == {}
     assert processes_mentioning(home.parent) == []
 

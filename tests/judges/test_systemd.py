@@ -1,5 +1,6 @@
 """The startup script as root, under a real systemd, in a throwaway Debian with no network."""
 
+import json
 import os
 import shutil
 import signal
@@ -57,7 +58,9 @@ class Container:
         self.server = MetadataServer(self.socket, lambda _: "127.0.0.2", {"token": b"the-token"})
         python = subprocess.check_output(["chroot", self.root, "python3", "-V"], text=True).split()[1]
         ray = startup.RayCluster("2.61.0", "127.0.0.2", "projects/p/secrets/token")
-        setup = startup.HostSetup("stack/head", python, ray=ray, user_script=USER_SCRIPT)
+        setup = startup.HostSetup(
+            "stack/head", python, ray=ray, user_script=USER_SCRIPT, reports_idleness=True
+        )
         (self.root / "root/startup-script").write_text(startup.render(setup))
         (self.root / "root/first-boot").write_text(FIRST_BOOT)
         units = self.root / "etc/systemd/system"
@@ -146,7 +149,11 @@ def test_rays_pip_and_uv_environments_and_ray_train_work(host):
 
 
 def test_the_unit_passes_verification(host):
-    assert host.run("systemd-analyze verify /etc/systemd/system/tpustack-ray.service 2>&1; echo $?") == "0"
+    assert host.run("systemd-analyze verify /etc/systemd/system/tpustack-*.service 2>&1; echo $?") == "0"
+
+
+def test_it_reports_its_idleness(host):
+    assert json.loads(eventually(lambda: host.server.guest_attributes.get("tpustack/report")))["wanted"] == []
 
 
 def test_a_person_gets_the_same_ray_and_the_system_python_is_left_alone(host):

@@ -1,6 +1,7 @@
 import getpass
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,11 +12,13 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.declared import CHECKOUT
 from tests.support.runner import LocalSessions, start_run
 from tests.support.site import read_until, tree
 from tests.support.tools import eventually, require, require_tool
 from tpustack.config.workspace import Workspace
 from tpustack.errors import TpuBusy, TpustackError
+from tpustack.runs.ray import package
 from tpustack.runs.run import Command
 from tpustack.runs.sync import Syncer
 
@@ -121,7 +124,12 @@ class SharedHost:
             f"{name}:*:{uid}:{uid}::{root}/home/{name}:/bin/bash\n" for name, uid in self.USERS
         )
         (root / "etc/passwd").write_text("root:*:0:0::/root:/bin/bash\n" + accounts)
-        (root / "etc/sudoers").write_text("Defaults !fqdn, !syslog\nalice ALL=(ALL) NOPASSWD: ALL\n")
+        # bob has the one rule that Ray's account has.
+        rule = re.search(r"'tpustack (ALL=.*)'", (CHECKOUT / "startup-scripts/boot.sh").read_text())[1]
+        rules = ["Defaults !fqdn, !syslog", "alice ALL=(ALL) NOPASSWD: ALL", f"bob {rule}"]
+        (root / "etc/sudoers").write_text(
+            "\n".join(rules).replace("/tmp/libtpu", f"{root}/tmp/libtpu") + "\n"
+        )
         (root / "etc/sudoers").chmod(0o440)
 
     def become(self, user):
@@ -180,6 +188,53 @@ def test_force_ends_another_users_run_with_sudo_and_clears_their_lockfile(shared
         assert run.wait()[0].stopped_by == "signal"
         subprocess.run([*shared.become("bob"), "touch", shared.root / "tmp/libtpu_lockfile"], check=True)
         assert alice.only.ask("clear_stale_lockfile")
+
+
+JOBS_HOST = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from tpustack.runs.ray.carried.host import Host
+host = Host(0)
+host.start_setup()
+for line in sys.stdin:
+    print(eval(line), flush=True)
+"""
+
+
+def test_a_job_under_its_own_account_waits_for_a_persons_run_and_then_keeps_them_out(shared):
+    (local := shared.root / "local").mkdir()
+    job = {
+        "id": "job-1",
+        "command": "sleep 300",
+        "folder": "work",
+        "cwd": "",
+        "variables": {},
+        "setup": "",
+        "grace": 1,
+    }
+    package.pack_for_a_slice(shared.root / "job.zip", Workspace(local, local, ""), [], job)
+    shutil.unpack_archive(shared.root / "job.zip", shared.root / "job")
+    env = {"HOME": shared.root / "home/bob", "TPUSTACK_ROOT": shared.root, "PATH": "/usr/bin:/bin"}
+    command = [*shared.become("bob"), "/usr/bin/python3", "-c", JOBS_HOST, shared.root / "job"]
+    with subprocess.Popen(
+        command, env=env, cwd="/", stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as actor:
+
+        def ask(call):
+            print(call, file=actor.stdin, flush=True)
+            return actor.stdout.readline().strip()
+
+        with shared.session("alice") as alice:
+            run = shared.begin(alice)
+            assert "alice has run `sleep 300`" in ask("host.obstacle('1')")
+            assert run.stop()
+        subprocess.run([*shared.become("alice"), "touch", shared.root / "tmp/libtpu_lockfile"], check=True)
+        assert ask("host.obstacle('1'), host.take_tpu(), host.start_command({})") == "('', True, None)"
+        with shared.session("alice") as alice, pytest.raises(TpuBusy, match=r"bob has run .*job-1"):
+            shared.begin(alice)
+        actor.kill()
+    with shared.session("alice") as alice:
+        eventually(lambda: not alice.only.ask("holders")["holders"])
 
 
 def test_a_colleagues_runs_are_listed_with_sudo_and_closed_to_others(shared):

@@ -2,7 +2,16 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.site import tree
+from tpustack.config.workspace import Workspace
+from tpustack.errors import TpustackError
+from tpustack.runs.ray.outputs import pull_output
+from tpustack.slices.directory import Directory
+from tpustack.slices.selection import Selection
+from tpustack.state.inventory import Inventory
+from tpustack.state.stack import Stack
 
 
 def test_connect_opens_a_shell_in_the_remote_folder(repo):
@@ -84,3 +93,21 @@ def test_pull_keeps_both_versions_of_what_is_not_committed_or_pulled(repo):
         "folder.local-1": b"a file of mine",
     }
     assert [found[name] for name in ("edited", "committed", "folder/x", "log")] == [b"host"] * 3 + [b"longer"]
+
+
+def test_a_jobs_output_is_pulled_from_its_bucket(cloud, tmp_path):
+    cloud.settings.bucket_locations["outputs"], cloud.settings.page_size = "US-EAST5", 2
+    inside = {"a b/%2F?.npz": b"\xff" * 3_000_000, "empty": b"", "folder/": b"", "../escaped": b"x"}
+    for name, content in {**inside, "../job-12/other": b"x"}.items():
+        cloud.world.storage.insert("outputs", f"jobs/job-1/{name}".replace("job-1/../job", "job"), content)
+    (root := tmp_path / "workspace").mkdir()
+    stack = Stack(tmp_path, "s")
+    stack.remember(
+        Inventory("s", "id", "test-project", cloud.cloud.local_folder, outputs="gs://outputs/jobs")
+    )
+    selection = Selection(Workspace(root, root, "work"), Directory(stack), print)
+    pull_output(selection, "job-1", None)
+    pulled = {name: content for name, (_, content) in tree(root / "pulled").items() if name != ".gitignore"}
+    assert pulled == {f"job-1/{name}": inside[name] for name in ("a b/%2F?.npz", "empty")}
+    with pytest.raises(TpustackError, match="There is nothing in gs://outputs/jobs/job-2"):
+        pull_output(selection, "job-2", None)

@@ -84,17 +84,21 @@ def test_old_logs_and_records_are_bounded_and_a_running_one_is_spared(tmp_path, 
         if ends:
             entry.end(0, None)
             entry.close()
+        return entry
 
     def log_of(name):
         folder = history.folder_of(name)
         return folder and b"".join(logs.chunks(f"{folder}/log", 1000))
 
-    run("going", detached=True, ends=False)
+    going = run("going", detached=True, ends=False)
     for number in range(4):
         run(f"d{number}", detached=True)
         run(f"f{number}", detached=False)
     assert [log_of(name) for name in ("going", "d0", "d1", "d3")] == [text, None, text[-100:], text]
     assert [log_of(name) for name in ("f0", "f3")] == [None, text[-200:]]
+    going.end(0, None)
+    going.close()
+    assert [log_of(name) for name in ("going", "d3")] == [text, text]
 
 
 def test_stored_records_of_every_release_open(tmp_path):

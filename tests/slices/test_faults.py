@@ -20,6 +20,7 @@ from tests.support.site import isolate
 from tests.support.team import DAY, HOUR, Team
 from tpustack.errors import TerminalClosed, TpustackError
 from tpustack.localcloud.project import ApiError
+from tpustack.slices.gate import Gate
 
 SEEDS = 200
 INTERRUPTS = {
@@ -35,8 +36,12 @@ ERRORS = {
     "outage": "UNAVAILABLE",
 }
 FAULTS = (*INTERRUPTS, *ERRORS, "preemption", "colleague")
-TASKS = ("allocate", "extend", "heal", "heal dev", "release", "sweep", "up", "destroy")
-CONFIGS = ({"dev": {}}, {"dev": {}, "extra": {}}, {"dev": {"protect": True}}, {})
+TASKS = ("allocate", "extend", "heal", "heal dev", "release", "sweep", "up", "destroy", "watchdog")
+RECOVERS = {"recover": True}
+CONFIGS = (
+    *({"dev": {}}, {"dev": {}, "extra": {}}, {"dev": {"protect": True}}, {}),
+    *({"dev": RECOVERS}, {"extra": RECOVERS}, {"dev": {"protect": True, **RECOVERS}}),
+)
 
 
 class Story:
@@ -44,7 +49,8 @@ class Story:
 
     def __init__(self, cloud, seed):
         self.cloud, self.chance = cloud, random.Random(seed)
-        chance, self.team = self.chance, Team(cloud).up(dev={})
+        chance, self.team = self.chance, Team(cloud, has_watchdog=True)
+        self.team.up(dev=chance.choice([{}, RECOVERS, {**RECOVERS, "idleTimeout": 600, "inRay": True}]))
         # Both are called ubuntu, and want the same name for their slice.
         self.people = [
             self.team.laptop("ubuntu", f"{each}@x", chance.choice([0, DAY, -DAY])) for each in "ab"
@@ -64,20 +70,36 @@ class Story:
         cloud.settings.hides_labels = chance.random() < 0.3
         cloud.settings.scheduler_updates_fail = chance.random() < 0.1
         self._delete, cloud.world.tpu.delete = cloud.world.tpu.delete, self.watched_delete
+        self.is_first_look_of_gate, through_gate = False, Gate.delete
+
+        def entering_gate(*arguments):
+            self.is_first_look_of_gate = True
+            return through_gate(*arguments)
+
+        cloud.patch.setattr(Gate, "delete", entering_gate)
 
     def watched_delete(self, path, *, force):
         name, state = path.rpartition("/")[2], self.cloud.world.tpu.get(path)["state"]["state"]
-        if state in ("ACTIVE", "WAITING_FOR_RESOURCES") and self.cloud.time < self.promised.get(name, 0):
+        reports = [
+            each.guest_attributes.get("tpustack/report", "")
+            for each in self.cloud.world.tpu.machines_of(path)
+        ]
+        is_idle = (
+            self.doing[-1:] == ["watchdog"] and reports and all('"idle": 600' in each for each in reports)
+        )
+        is_alive = state in ("ACTIVE", "WAITING_FOR_RESOURCES")
+        if is_alive and not (is_idle and name != "s-theirs") and self.cloud.time < self.promised.get(name, 0):
             self.lost.append((name, *self.doing))
         return self._delete(path, force=force)
 
     def play(self):
-        for task in ["allocate", *self.chance.choices(TASKS, [3, 2, 3, 2, 2, 2, 2, 1], k=5)]:
+        for task in ["allocate", *self.chance.choices(TASKS, [3, 2, 3, 2, 2, 2, 3, 1, 7], k=7)]:
             self.do(task, self.chance.choice(self.people), self.spoil)
             self.cloud.settle(self.chance.choice([10, 10, 600, 2 * HOUR]))
             if self.chance.random() < 0.4:
                 self.preempt()
         for _ in range(3):  # every deadline passes, with every laptop shut
+            self.do("watchdog")
             self.cloud.settle(3 * HOUR)
         assert [name for name in self.cloud.names() if name.startswith("s-mine")] == [], "leaked"
         self.promised = {"s-theirs": math.inf}
@@ -86,6 +108,7 @@ class Story:
         ):
             self.team.up(dev={})
             self.team.destroy()
+        self.team.watchdog.run_for(1)
         assert self.cloud.names() == ["s-theirs"], "leaked"
         assert self.lost == [], "lost"
 
@@ -104,7 +127,19 @@ class Story:
             self.doing.pop()
 
     def allocate(self, laptop):
-        self.promise(laptop.allocate(zones=[ZONE, "us-east1-d"], ttl=4 * HOUR, timeout=30))
+        idle = self.chance.choice([None, 600])
+        self.promise(laptop.allocate(zones=[ZONE, "us-east1-d"], ttl=4 * HOUR, timeout=30, idle=idle))
+
+    def watchdog(self, _):
+        """The hosts of one slice may say that it is idle, which gives it up if it has a timeout."""
+        watchdog, idle = self.team.watchdog, self.chance.choice([None, None, *self.cloud.names()])
+        watchdog.head_says(wanted=self.chance.choice([[], ["s-dev", "s-extra"]]))
+        for name in self.cloud.names():
+            watchdog.hosts_say(name, 600 if name == idle else 0)
+        try:
+            watchdog.run()
+        finally:
+            watchdog.hosts_say(idle, 0)
 
     def extend(self, laptop):
         self.promise(laptop.extend(4 * HOUR))
@@ -113,6 +148,8 @@ class Story:
         self.promise(laptop.heal(timeout=30))
 
     def heal_dev(self, laptop):
+        if self.promised.get("s-dev") and len(self.doing) == 1:
+            self.preempt()
         laptop.heal("dev")
 
     def sweep(self, laptop):
@@ -133,12 +170,20 @@ class Story:
         self.let_go(keeping=config)
         self.team.up(**config)
         self.promised |= {f"s-{name}": math.inf for name in config}
+        if self.doing == ["up"]:
+            self.cloud.hook, gone = let_through, {"s-dev", "s-extra"} - {f"s-{name}" for name in config}
+            there = set(self.cloud.names())
+            self.cloud.settle(400)  # any lease ends
+            self.do("watchdog")
+            assert not gone & set(self.cloud.names()) - there, "revived"
 
     def destroy(self, _):
         self.let_go(keeping=())
         self.team.destroy()
         if self.doing == ["destroy"]:
+            self.cloud.hook = let_through
             self.cloud.settle(1200)
+            self.do("watchdog")
             assert self.cloud.names() == ["s-theirs"], "leaked"
 
     def let_go(self, keeping):
@@ -162,14 +207,20 @@ class Story:
             return error("outage")
         # Most calls are reads, so each write is spoilt more often, and the rarest writes most.
         weight = 1 if call.startswith("GET") else 10 if call.startswith(("DELETE /tpu", "PATCH")) else 4
+        weight = 6 if self.is_first_look_of_gate else weight / 3 if "/storage/" in call else weight
+        is_at_gate, self.is_first_look_of_gate = self.is_first_look_of_gate, False
         if self.chance.random() >= self.rate * weight:
             return send()
         fault, takes_effect = self.chance.choice(FAULTS), self.chance.random() < 0.5
+        if is_at_gate and self.chance.random() < 0.3:  # the caller's reason for the delete stops holding
+            fault, takes_effect = "colleague", False
         self.met[fault, call.split()[0], call.split("/")[1]] += 1
         if fault in ("preemption", "colleague"):
             # No API can make a delete depend on the look before it, so there a colleague comes just after.
             reply = send() if takes_effect or call.startswith("DELETE /tpu") else None
-            self.preempt() if fault == "preemption" else self.interfere()
+            self.preempt() if fault == "preemption" else self.interfere(
+                ["heal", "heal dev", "up"] if is_at_gate else TASKS
+            )
             return reply or send()
         if takes_effect and fault != "403":
             send()
@@ -179,10 +230,10 @@ class Story:
             return error(fault)
         raise INTERRUPTS[fault]
 
-    def interfere(self):
+    def interfere(self, choices):
         """Pulumi locks its stack, and of two who move one deadline at once, the later wins."""
         barred = {"up": "up destroy", "destroy": "up destroy", "extend": "extend", "allocate": "extend"}
-        tasks = [each for each in TASKS if each not in barred.get(self.doing[0], "").split()]
+        tasks = [each for each in choices if each not in barred.get(self.doing[0], "").split()]
         self.do(self.chance.choice(tasks), self.chance.choice(self.people))
 
 

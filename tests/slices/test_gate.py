@@ -11,10 +11,10 @@ from tests.support.fake_cloud import ZONE, Killed, kill, spec
 from tests.support.team import DAY, HOUR
 from tpustack.backends.base import Phase, Request
 from tpustack.errors import CloudError, ConfigError, SliceLost, TerminalClosed, TpustackError
-from tpustack.slices.gate import Order, Verdict, Why, decide
 from tpustack.slices.readiness import Health
 from tpustack.slices.requests import request_slice
 from tpustack.slices.status import slice_row
+from tpustack.slices.verdict import Order, Verdict, Why, decide
 
 REQUEST = f"POST /tpu/v2/projects/test-project/locations/{ZONE}/queuedResources"
 

@@ -7,8 +7,8 @@ from tpustack.backends.google import RestApi
 from tpustack.errors import CloudError
 from tpustack.model import Slice
 from tpustack.slices import requests as declared
-from tpustack.slices.gate import Verdict
 from tpustack.slices.requests import await_capacity, request_slice
+from tpustack.slices.verdict import Verdict
 
 
 def active(cloud, wanted=None):

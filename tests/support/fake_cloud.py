@@ -6,7 +6,7 @@ import logging
 import threading
 from dataclasses import asdict, dataclass, field
 from email.utils import formatdate
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pytest
 import requests
@@ -24,7 +24,8 @@ from tpustack.localcloud.project import Settings
 from tpustack.localcloud.routes import Call
 from tpustack.localcloud.world import Fault, World
 from tpustack.model import Cloud
-from tpustack.slices.gate import Gate, Order, Why
+from tpustack.slices.gate import Gate
+from tpustack.slices.verdict import Order, Why
 
 ZONE = "us-east5-a"
 
@@ -48,6 +49,7 @@ class FakeMachine:
     host_key: str = "AAAA"
     metadata: dict = field(default_factory=dict)
     attributes: dict = field(default_factory=dict)
+    guest_attributes: dict = field(default_factory=dict)
 
     def boot(self, *, broken=False):
         pass
@@ -93,7 +95,7 @@ class FakeCloud:
     def __enter__(self):
         self.patch.setattr(clock, "monotonic", lambda: self.time - 1_799_000_000)
         self.patch.setattr(clock, "sleep", self.sleep)
-        self.patch.setattr(requests.Session, "request", lambda _, *said, **how: self._request(*said, **how))
+        self.patch.setattr(requests.Session, "request", lambda _, *said, **how: self.request(*said, **how))
         return self
 
     def __exit__(self, *_):
@@ -167,9 +169,11 @@ class FakeCloud:
         self.endpoint = Endpoint(port, 0, 0, 0, 0, "127.0", "token", "")
         (self.folder / "endpoint.json").write_text(json.dumps(asdict(self.endpoint)))
 
-    def _request(self, method, url, params=None, headers=None, **options):
+    def request(self, method, url, params=None, headers=None, **options):
         query = {key: str(value) for key, value in (params or {}).items()}
-        call = Call(method.upper(), urlsplit(url).path, query, json.loads(json.dumps(options.get("json"))))
+        call = Call(
+            method.upper(), unquote(urlsplit(url).path), query, json.loads(json.dumps(options.get("json")))
+        )
         if self.is_client_dead:
             raise Killed
 
@@ -185,7 +189,8 @@ class FakeCloud:
         except Killed:
             self.is_client_dead = True
             raise
-        response._content, response.encoding = json.dumps(body).encode(), "utf-8"
+        response._content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        response.encoding, response._content_consumed = "utf-8", True
         response.headers["Date"] = formatdate(self.time, usegmt=True)
         return response
 

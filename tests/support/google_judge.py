@@ -16,6 +16,7 @@ _MODULES = {
     "projects": "project",
     "secretmanager": "secret_manager",
     "serviceaccount": "service_account",
+    "cloudrunv2": "cloud_run_v2",
     "cloudscheduler": "cloud_scheduler",
 }
 

@@ -36,6 +36,9 @@ def _api(service, version):
 
 def faults(call, status, reply):
     _, service, path = call.path.split("/", 2)
+    is_upload, is_download = path.startswith("upload/"), call.query.get("alt") == "media"
+    if service == "storage":  # an object's name is one part of the path, with its slashes escaped
+        path = re.sub(r"(?<=/o/).*", "name", path.removeprefix("upload/"))
     schemas, common, methods = _api(service, re.search(r"\bv\d\w*", path)[0])
     method = next(
         (each for pattern, each in methods.items() if pattern.fullmatch(f"{call.method} {path}")), None
@@ -44,7 +47,11 @@ def faults(call, status, reply):
         return [f"{service} has no {call.method} {path}"]
     known = {**common, **method.get("parameters", {})}
     found = [f"?{name} is unknown" for name in call.query if known.get(name, {}).get("location") != "query"]
-    if call.body is not None:
+    if (is_upload and not method.get("supportsMediaUpload")) or (
+        is_download and not method.get("supportsMediaDownload")
+    ):
+        found.append("it takes or gives no content")
+    if call.body is not None and not is_upload:
         found += _mismatches(call.body, method.get("request", {"type": "none"}), schemas, "request")
     if "updateMask" in call.query:
         for field in call.query["updateMask"].split(","):
@@ -53,8 +60,12 @@ def faults(call, status, reply):
                 masked = {name: masked}
             found += _mismatches(masked, method["request"], schemas, "updateMask")
     if status == 200:
-        found += _mismatches(reply, method["response"], schemas, "reply")
-    elif reply["error"]["code"] != status or not reply["error"]["message"]:
+        found += (
+            []
+            if is_download
+            else _mismatches(reply, method.get("response", {"type": "object"}), schemas, "reply")
+        )
+    elif not is_download and (reply["error"]["code"] != status or not reply["error"]["message"]):
         found.append("the error is malformed")
     return [f"{method['id']}: {each}" for each in found]
 

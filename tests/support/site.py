@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from tpustack import names
-from tpustack.backends import tpu_messages
+from tpustack.backends import tpu_states
 from tpustack.backends.base import SliceSpec
 from tpustack.backends.tpu_api import TpuApi
 from tpustack.components.foundation import Foundation
@@ -74,7 +74,7 @@ def startup_script(config, name, stack_id, head_address, secret):
 
 def addresses(api, name, zone="us-east5-a", count=1):
     """Never reused, so the same addresses mean the same hosts."""
-    nodes = [api.node(zone, each) or {} for each in tpu_messages.node_names(name, count)]
+    nodes = [api.node(zone, each) or {} for each in tpu_states.node_names(name, count)]
     return [each["ipAddress"] for node in nodes for each in node.get("networkEndpoints", [])]
 
 

@@ -9,11 +9,14 @@ from dataclasses import replace
 import pytest
 
 from tests.support.fake_cloud import ZONE, spec
+from tests.support.watchdog import Watchdog
+from tpustack import names
 from tpustack.errors import TpustackError
 from tpustack.model import Slice
 from tpustack.providers.guard import GuardProvider
 from tpustack.providers.ownership import OwnershipProvider
 from tpustack.providers.slice import SliceProvider
+from tpustack.providers.stored_requests import StoredRequestsProvider
 from tpustack.slices import allocations, sweep
 from tpustack.slices.directory import Directory
 from tpustack.slices.tenures.personal import finish_releases, records_of
@@ -28,9 +31,11 @@ SETTINGS = PersonalSettings(
 _PROVIDERS = {
     "StackId": OwnershipProvider(),
     "QueuedResource": SliceProvider(),
+    "StoredRequests": StoredRequestsProvider(),
     "PersonalSlicesGuard": GuardProvider(),
 }
 _OWNERSHIP, _GUARD = ("StackId", "ownership"), ("PersonalSlicesGuard", "guard")
+_STORED = ("StoredRequests", "watchdog")
 _laptops = itertools.count()
 
 
@@ -40,13 +45,18 @@ class Team:
     tests/components holds the real engine to the same order.
     """
 
-    def __init__(self, cloud, **settings):
+    def __init__(self, cloud, has_watchdog=False, **settings):
+        self.has_watchdog = has_watchdog
         self.cloud, self.settings = cloud, replace(SETTINGS, **settings)
         self.resources, self.pending, self.inventory = {}, {}, None
 
     @property
     def stack_id(self):
         return self.resources[_OWNERSHIP]["id"]
+
+    @property
+    def bucket(self):
+        return names.watchdog_bucket(self.stack_id) if self.has_watchdog else None
 
     def laptop(self, user="me", account=None, skew=0):
         """A new one knows only what Pulumi and the cloud tell it."""
@@ -58,7 +68,10 @@ class Team:
         return PulumiState.of({"resources": resources, "pending_operations": pending})
 
     def up(self, **slices):
-        """With a refresh. Each slice is given as the inputs in which it differs from `spec()`."""
+        """With a refresh. Each slice is given as the inputs in which it differs from `spec()`.
+
+        `recover`, `idleTimeout` and `inRay` are for the watchdog.
+        """
         self._start()
         for key, resource in [each for each in self.resources.items() if each[0][0] == "QueuedResource"]:
             found = SliceProvider().read(resource["id"], resource["outputs"])
@@ -66,16 +79,26 @@ class Team:
         where = {"project": self.cloud.cloud.project, "localFolder": self.cloud.cloud.local_folder}
         listed = {name: {"name": name, "protect": bool(each.get("protect"))} for name, each in slices.items()}
         self._apply(_OWNERSHIP, {**where, "zones": [ZONE], "slices": listed, "personal": True})
+        watched = []
         for name, edits in slices.items():
-            inputs = spec(name, self.stack_id).model_dump(by_alias=True, exclude_none=True)
-            self._apply(("QueuedResource", name), {**inputs, **where, "owner": self.stack_id, **edits})
+            inputs = spec(name, self.stack_id).model_dump(by_alias=True, exclude_none=True) | edits
+            if edits.get("recover"):
+                watched.append({**edits, "spec": dict(inputs)})
+                inputs["watchdogBucket"] = self.bucket
+            self._apply(("QueuedResource", name), {**inputs, **where, "owner": self.stack_id})
+        if self.has_watchdog:
+            self.watchdog = Watchdog(self.cloud, self.stack_id)
+            self._apply(_STORED, {**where, "bucket": self.bucket, "requests": watched})
         guarded = {"stackId": self.stack_id, "schedulerRegion": self.settings.scheduler_region}
         self._apply(
             _GUARD, {**where, **guarded, "protected": [name for name in listed if listed[name]["protect"]]}
         )
-        declared = {name: Slice(name, f"s-{name}", ZONE, "v6e-16") for name in slices}
+        declared = {
+            name: Slice(name, f"s-{name}", ZONE, "v6e-16", recover=each.get("recover"))
+            for name, each in slices.items()
+        }
         self.inventory = Inventory(
-            "s", self.stack_id, *where.values(), None, declared, self.settings
+            "s", self.stack_id, *where.values(), None, declared, self.settings, watchdog_bucket=self.bucket
         ).to_output()
         for key in [key for key in self.resources if key[0] == "QueuedResource" and key[1] not in slices]:
             self._delete(key)
@@ -149,10 +172,17 @@ class Laptop:
                 cloud.is_client_dead = False
 
     def allocate(
-        self, name="mine", zones=(ZONE,), ttl=8 * HOUR, timeout=HOUR, capacity="on-demand", tpu="v6e-16"
+        self,
+        name="mine",
+        zones=(ZONE,),
+        ttl=8 * HOUR,
+        timeout=HOUR,
+        capacity="on-demand",
+        tpu="v6e-16",
+        idle=None,
     ):
         with self.task() as directory:
-            return allocations.allocate(directory, name, tpu, capacity, list(zones), ttl, timeout, [])
+            return allocations.allocate(directory, name, tpu, capacity, list(zones), ttl, timeout, [], idle)
 
     def extend(self, ttl, name="mine"):
         with self.task() as directory:

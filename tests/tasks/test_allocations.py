@@ -25,6 +25,7 @@ ray.get(ray.util.placement_group([{"TPU": 4}]).ready())
 print("reserved", flush=True)
 time.sleep(300)
 """
+pytestmark = pytest.mark.judge  # a whole stack with Ray, for three minutes
 QUICK = ("--detach", "--no-sync", "--no-setup-env")
 
 

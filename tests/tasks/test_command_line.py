@@ -152,6 +152,7 @@ def test_help_shows_help_and_does_nothing_else(outcome, task):
 def test_an_empty_value_or_a_stray_word_is_refused(outcome, task):
     valid = [task, *ARGUMENTS.get(task, ("x",) * (task == "init"))]
     flags = [each.names[0] for each in namespace[task].get_arguments() if each.takes_value]
+    flags = [flag for flag in flags if (task, flag) != ("pull", "job")]  # which takes the place of its path
     for flag in flags[-2:]:
         assert outcome(*valid, f"--{flag}", "")[0] == 2
         assert "is empty" in outcome(*valid, f"--{flag}=")[1]

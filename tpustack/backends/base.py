@@ -1,13 +1,13 @@
 """What every back end takes and gives."""
 
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Protocol
+from typing import Any, Protocol
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from tpustack import names
+from tpustack.backends.phases import Failure, Phase
 from tpustack.errors import CloudError
 from tpustack.model import Route, Slice
 
@@ -37,35 +37,6 @@ class SliceSpec(BaseModel):
     @property
     def owner(self) -> str:
         return self.labels[names.OWNER_LABEL]
-
-
-class Phase(StrEnum):
-    QUEUED = "queued"
-    PROVISIONING = "provisioning"
-    ACTIVE = "active"
-    PREEMPTED = "preempted"
-    FAILED = "failed"
-    DELETING = "deleting"
-    UNKNOWN = "unknown"  # a state newer than this code; it counts as alive
-
-    @property
-    def is_dead(self) -> bool:
-        return self in (Phase.PREEMPTED, Phase.FAILED, Phase.DELETING)
-
-    @property
-    def is_pending(self) -> bool:
-        return self in (Phase.QUEUED, Phase.PROVISIONING)
-
-    @property
-    def is_granted(self) -> bool:
-        return not (self.is_dead or self is Phase.QUEUED)
-
-
-@dataclass(frozen=True)
-class Failure:
-    message: str
-    may_pass: bool  # whether asking the same zone again can help
-    is_quota: bool = False
 
 
 class Rejected(CloudError):
@@ -120,6 +91,9 @@ class Backend(Protocol):
 
     def delete(self, request: Request) -> None:
         """Asks once, and does not wait. Only `tpustack.slices.gate` calls this."""
+
+    def replay_of(self, spec: SliceSpec) -> dict[str, Any]:
+        """The request as the watchdog sends it."""
 
     def delete_url(self, zone: str, name: str) -> str:
         """What a deadline sends its DELETE to."""

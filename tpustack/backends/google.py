@@ -17,6 +17,7 @@ from google.oauth2.credentials import Credentials as TokenCredentials
 
 from tpustack import clock
 from tpustack.backends.endpoint import Endpoint
+from tpustack.backends.phases import own_words
 from tpustack.errors import CloudError, NoAnswer
 from tpustack.model import Cloud
 
@@ -32,7 +33,7 @@ class Refused(CloudError):
         super().__init__(f"Could not {what}: {error.get('message') or f'HTTP status {http_status}'}")
         self.http_status = http_status
         self.words = own_words(error.get("message", ""), project)
-        # Such as NOT_FOUND, and empty if the reply was not Google's. Compute Engine gives only a code.
+        # Such as NOT_FOUND, and empty if the reply was not Google's. Compute Engine and Storage give a code.
         self.status: str = error.get("status") or ("NOT_FOUND" if error.get("code") == 404 else "")
         self.reason: str = next((each["reason"] for each in error.get("details", []) if "reason" in each), "")
 
@@ -45,12 +46,6 @@ class Refused(CloudError):
             return _TRIES_FOR_FIVE_MINUTES
         is_rate_limit = self.http_status == 429 and ("quota" not in self.words or "per minute" in self.words)
         return _TRIES if is_rate_limit or self.http_status >= 500 else 1
-
-
-def own_words(message: str, project: str) -> str:
-    """Google's message in lowercase, without the names in it: a slice may be called fix-billing."""
-    names = rf"""'[^']*'|"[^"]*"|\S*\w[-/]\w\S*|\bproject:? {re.escape(project)}\b"""
-    return re.sub(names, " ", message.lower())
 
 
 def now() -> float:
@@ -149,9 +144,11 @@ class RestApi:
         return 1
 
     def _send(self, what: str, method: str, path: str, options: Json) -> Json:
+        """With `into` among the options, the reply goes to that file."""
         global _time_at_zero
+        sent, into = {key: value for key, value in options.items() if key != "into"}, options.get("into")
         try:
-            response = self._session.request(method, self._base + path, **options)
+            response = self._session.request(method, self._base + path, stream=bool(into), **sent)
         except auth_exceptions.RefreshError as error:
             raise CloudError(f"Could not {what}: Google refused the login ({error}). {_LOG_IN}") from None
         if response.status_code == 401:
@@ -165,7 +162,10 @@ class RestApi:
             return self._send(what, method, path, options)
         if date := response.headers.get("Date"):
             _time_at_zero = parsedate_to_datetime(date).timestamp() - clock.monotonic()
-        return dict(response.json())
+        if into:
+            with open(into, "wb") as file:
+                file.writelines(response.iter_content(2**20))
+        return {} if into or response.status_code == 204 else dict(response.json())
 
 
 def _error_in(response: requests.Response) -> Json:

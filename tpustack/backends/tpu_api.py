@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from tpustack import clock
-from tpustack.backends import login
+from tpustack.backends import login, tpu_states
 from tpustack.backends import tpu_messages as messages
 from tpustack.backends.base import Failure, Phase, Rejected, Request, SliceSpec
 from tpustack.backends.compute_api import ComputeApi
@@ -30,7 +30,7 @@ class TpuApi(RestApi):
     def get_made_by_hand(self, zone: str, name: str) -> Request | None:
         if node := self.node(zone, name):
             return Request(
-                messages.spec_of(node), Phase.PREEMPTED if messages.is_lost(node) else Phase.ACTIVE
+                messages.spec_of(node), Phase.PREEMPTED if tpu_states.is_lost(node) else Phase.ACTIVE
             )
         return None
 
@@ -65,14 +65,14 @@ class TpuApi(RestApi):
                 return request
             if isinstance(error, NoAnswer):
                 raise
-            raise Rejected(replace(messages.failure(error.words, ""), message=str(error))) from None
+            raise Rejected(replace(tpu_states.failure(error.words, ""), message=str(error))) from None
         for _ in clock.attempts(_SETTLING_SECONDS):
             message = self._queued_resource(spec.zone, spec.name)
             if message and message.get("state", {}).get("state") != "CREATING":
                 break
             if problem := self._operation(operation).get("error"):
                 raise Rejected(
-                    messages.failure(problem.get("message", ""), self.cloud.project, problem["code"])
+                    tpu_states.failure(problem.get("message", ""), self.cloud.project, problem["code"])
                 )
         if not message:
             raise NoAnswer(
@@ -84,7 +84,7 @@ class TpuApi(RestApi):
         if request.phase is not Phase.ACTIVE:
             return self.is_up_to_date(request, wanted)
         change = partial(messages.edits, wanted=wanted, earlier=[request.spec, previous or wanted])
-        for name in messages.node_names(request.spec.name, request.spec.node_count):
+        for name in tpu_states.node_names(request.spec.name, request.spec.node_count):
             self.edit_node(request.spec.zone, name, change)
         return True
 
@@ -108,6 +108,9 @@ class TpuApi(RestApi):
             if refusal.status not in ("FAILED_PRECONDITION", "ABORTED"):  # not in the state that it is in now
                 raise
 
+    def replay_of(self, spec: SliceSpec) -> Json:
+        return messages.queued_resource(spec, self.cloud.project)
+
     def delete_url(self, zone: str, name: str) -> str:
         return f"https://tpu.googleapis.com{self._path(zone, 'queuedResources', name)}?force=true"
 
@@ -115,12 +118,14 @@ class TpuApi(RestApi):
         return self._path(zone, "queuedResources", name).removeprefix("/v2/")
 
     def routes(self, slice_: Slice, public_key: str) -> list[Route]:
-        zone, node_names = slice_.zone, messages.node_names(slice_.cloud_name, slice_.count)
+        zone, node_names = slice_.zone, tpu_states.node_names(slice_.cloud_name, slice_.count)
         nodes = [self.node(zone, name) or {} for name in node_names]
         hosts = [
             (part, endpoint, published)
             for part, node in enumerate(nodes)
-            for endpoint, published in zip(_endpoints(node), self._guest_attributes(node), strict=False)
+            for endpoint, published in zip(
+                tpu_states.host_endpoints(node), self._guest_attributes(node), strict=False
+            )
             if {"hostname", "ssh-ed25519"} <= published.keys()
         ]
         if len(hosts) != slice_.host_count:
@@ -157,9 +162,10 @@ class TpuApi(RestApi):
         errors = [
             each.get("error", {}).get("message", "") for page in pages for each in page.get("operations", [])
         ]
-        pattern = rf"{messages.CLOSED_QUEUE}.*\b{re.escape(accelerator_type)}\b"
+        pattern = rf"{tpu_states.CLOSED_QUEUE}.*\b{re.escape(accelerator_type)}\b"
         return next(
-            (messages.failure(each, self.cloud.project) for each in errors if re.search(pattern, each)), None
+            (tpu_states.failure(each, self.cloud.project) for each in errors if re.search(pattern, each)),
+            None,
         )
 
     def node(self, zone: str, name: str) -> Json | None:
@@ -191,7 +197,7 @@ class TpuApi(RestApi):
         return self.find(f"read {name}", "GET", self._path(zone, "queuedResources", name))
 
     def _nodes(self, spec: SliceSpec) -> list[Json]:
-        found = [self.node(spec.zone, name) for name in messages.node_names(spec.name, spec.node_count)]
+        found = [self.node(spec.zone, name) for name in tpu_states.node_names(spec.name, spec.node_count)]
         return [node for node in found if node]
 
     def _with_nodes(self, request: Request) -> Request:
@@ -199,7 +205,7 @@ class TpuApi(RestApi):
         if request.phase is not Phase.ACTIVE and request.owner:
             return request
         nodes = self._nodes(spec := request.spec)
-        if request.phase is Phase.ACTIVE and any(map(messages.is_lost, nodes)):
+        if request.phase is Phase.ACTIVE and any(map(tpu_states.is_lost, nodes)):
             request = replace(request, phase=Phase.PREEMPTED)
         if nodes and not request.owner:
             ours = {key: at for key, at in nodes[0].get("labels", {}).items() if key.startswith("tpustack-")}
@@ -223,8 +229,3 @@ class TpuApi(RestApi):
 
     def _path(self, zone: str, *rest: str) -> str:
         return "/".join([f"/v2/projects/{self.cloud.project}/locations/{zone}", *rest])
-
-
-def _endpoints(node: Json) -> list[Json]:
-    """One for each host, which has one on each of its networks."""
-    return list(node.get("networkEndpoints", [])[:: len(node.get("networkConfigs", [])) or 1])

@@ -1,26 +1,11 @@
 """The Cloud TPU API's messages, to and from ours. A "node" there is one slice's hosts."""
 
-import re
-from datetime import datetime
 from typing import Any
 
 from tpustack import catalog, names
-from tpustack.backends.base import Failure, Phase, Request, SliceSpec
-from tpustack.backends.google import Json, own_words
-
-_PHASES = {
-    "CREATING": Phase.QUEUED,
-    "ACCEPTED": Phase.QUEUED,
-    "WAITING_FOR_RESOURCES": Phase.QUEUED,
-    "PROVISIONING": Phase.PROVISIONING,
-    "ACTIVE": Phase.ACTIVE,
-    "SUSPENDING": Phase.PREEMPTED,
-    "SUSPENDED": Phase.PREEMPTED,
-    "FAILED": Phase.FAILED,
-    "DELETING": Phase.DELETING,
-}
-CLOSED_QUEUE = "permission to submit requests into this queue"
-_TRANSIENT_CODES = (4, 13, 14)  # DEADLINE_EXCEEDED, INTERNAL, UNAVAILABLE
+from tpustack.backends.base import Request, SliceSpec
+from tpustack.backends.google import Json
+from tpustack.backends.tpu_states import standing
 
 
 def queued_resource(spec: SliceSpec, project: str) -> Json:
@@ -58,7 +43,7 @@ def queued_resource(spec: SliceSpec, project: str) -> Json:
 
 def request(message: Json, project: str) -> Request:
     first, *others = message.get("tpu", {}).get("nodeSpec") or [{}]
-    reservation, state = message.get("reservationName"), message.get("state", {})
+    reservation = message.get("reservationName")
     spec = spec_of(
         {**first.get("node", {}), "name": message["name"]},
         # A multislice is requested as one spec, and comes back as one for each node.
@@ -66,15 +51,7 @@ def request(message: Json, project: str) -> Request:
         capacity="spot" if "spot" in message else "reserved" if reservation else "on-demand",
         reservation=reservation,
     )
-    error = state.get("failedData", {}).get("error")
-    return Request(
-        spec,
-        _PHASES.get(state.get("state"), Phase.UNKNOWN),
-        created=datetime.fromisoformat(message["createTime"]).timestamp() if "createTime" in message else 0,
-        # Google advises against a forced delete while it is removing the nodes itself.
-        can_be_deleted=state.get("state") not in ("SUSPENDING", "DELETING"),
-        failure=failure(error.get("message", ""), project, error.get("code", 0)) if error else None,
-    )
+    return Request(spec, **standing(message, project))
 
 
 def spec_of(node: Json, **of_the_request: Any) -> SliceSpec:
@@ -98,27 +75,6 @@ def spec_of(node: Json, **of_the_request: Any) -> SliceSpec:
         metadata=node.get("metadata", {}),
         **of_the_request,
     )
-
-
-def node_names(name: str, count: int) -> list[str]:
-    return [name] if count == 1 else [f"{name}-{index}" for index in range(count)]
-
-
-def is_lost(node: Json) -> bool:
-    return node.get("state") in ("PREEMPTED", "TERMINATED")
-
-
-def failure(message: str, project: str, code: int = 0) -> Failure:
-    """A stock-out and a lack of quota have the same code. Only Google's words tell them apart."""
-    words = own_words(message, project)
-    if CLOSED_QUEUE in words:
-        message += (
-            ". This is not about your roles: the project has no access to that type in this zone. "
-            "Try another zone or size, or ask Google for access."
-        )
-    is_final = re.search("quota|billing|permission", words)
-    may_pass = code in _TRANSIENT_CODES or re.search("capacity|stock|expired", words)
-    return Failure(message, bool(may_pass and not is_final), "quota" in words)
 
 
 def edits(node: Json, wanted: SliceSpec, earlier: list[SliceSpec]) -> Json:

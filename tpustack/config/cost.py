@@ -42,6 +42,8 @@ def estimate(config: StackConfig, *, free_tpus: bool = False) -> list[Line]:
         lines.append(
             Line(f"Storage: the head's {head.disk_size_gb} GB disk", head.disk_size_gb * prices.DISK_GB)
         )
+    if config.has_watchdog:
+        lines.append(Line("Watchdog", prices.WATCHDOG, "before Cloud Run's free tier"))
     if gke := config.gke:
         zone = config.zone_of(gke)
         lines += _gke_base(gke)

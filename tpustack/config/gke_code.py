@@ -11,8 +11,8 @@ LARGEST_BYTES = 800_000  # a ConfigMap holds 1 MiB, and the entry point goes in 
 
 def pack(folder: Path) -> bytes:
     """The same files always give the same bytes, or every `up` would run the job again."""
-    if not folder.is_dir():
-        raise ValueError(f"There is no folder {folder}. Give one relative to Pulumi.yaml.")
+    if not os.path.isdir(folder):
+        raise ValueError(f"There is no folder {str(folder)!r}. Give one relative to Pulumi.yaml.")
     packed, size = io.BytesIO(), 0
     # Not compressed, because one zlib's output is not another's. Ray drops the one top folder.
     with zipfile.ZipFile(packed, "w") as archive:

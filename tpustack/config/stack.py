@@ -83,8 +83,19 @@ class SliceConfig(MachineConfig):
         None, description="The name that it was first declared under, so that it keeps its hosts."
     )
 
+    recover: bool = Field(False, description="The watchdog requests it again after a preemption.")
+    idle_timeout: Duration | None = Field(
+        None, description="With `recover`: it is given back after this long idle, until a job waits for it."
+    )
+
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
+        if self.idle_timeout and not self.recover:
+            raise KeyProblem("idleTimeout", problem="This needs `recover: true` too. Add that.")
+        if self.idle_timeout and self.protect:
+            raise KeyProblem(
+                "idleTimeout", problem="It would delete a protected slice. Remove one of the two."
+            )
         if self.reservation and self.capacity != "reserved":
             raise KeyProblem("reservation", problem="This needs `capacity: reserved`. Add that.")
         if self.subnetwork and not self.network:
@@ -134,6 +145,9 @@ class PersonalConfig(Section):
     expiry_account: Email | None = Field(
         None, description="Deletes expired slices, and none is created. It needs `tpu.nodes.delete`."
     )
+    idle_timeout: Duration | None = Field(
+        None, description="They are released after this long idle. With 0, only those with `allocate --idle`."
+    )
     network_tags: list[Name] = Field([], description="For the firewall rules of an existing network.")
 
 
@@ -167,6 +181,9 @@ class StackConfig(Section):
     buckets: dict[BucketName, BucketConfig] = Field(
         {}, alias="tpustack:buckets", description="Buckets that the hosts may use."
     )
+    output_bucket: BucketName | None = Field(
+        None, alias="tpustack:outputBucket", description="Holds jobs' outputs. The hosts may write to it."
+    )
     os_login: bool | None = Field(
         None, alias="tpustack:osLogin", description="Use OS Login. Defaults to the project's setting."
     )
@@ -185,6 +202,16 @@ class StackConfig(Section):
 
     def joins_ray(self, slice_: SliceConfig) -> bool:
         return self.ray is not None and slice_.ray is not False
+
+    def reports_idleness(self, machine: MachineConfig) -> bool:
+        """The head does if a slice in Ray does."""
+        if isinstance(machine, SliceConfig):
+            return bool(machine.idle_timeout)
+        return any(each.idle_timeout and self.joins_ray(each) for each in self.slices.values())
+
+    @property
+    def has_watchdog(self) -> bool:
+        return self.personal.idle_timeout is not None or any(each.recover for each in self.slices.values())
 
     def first_name(self, name: str) -> str:
         """The cloud, Pulumi and its hosts go on knowing a renamed slice by this."""
@@ -214,7 +241,8 @@ class StackConfig(Section):
     @property
     def bucket_names(self) -> list[str]:
         workloads = self.gke.workloads.values() if self.gke else ()
-        return sorted({*self.buckets, *(bucket for each in workloads for bucket in each.buckets)})
+        mounted = (bucket for each in workloads for bucket in each.buckets)
+        return sorted({*self.buckets, *mounted, *filter(None, [self.output_bucket])})
 
     @property
     def network_name(self) -> str:
@@ -232,7 +260,8 @@ class StackConfig(Section):
             "cloudscheduler iap oslogin tpu": self.has_vms,
             "container": self.gke,
             "secretmanager": self.ray,
-            "storage": self.bucket_names,
+            "run": self.has_watchdog,
+            "storage": self.bucket_names or self.has_watchdog,
         }
         return sorted(service for group, needed in needs.items() if needed for service in group.split())
 
@@ -257,6 +286,9 @@ class StackConfig(Section):
                 raise KeyProblem(
                     "tpustack:slices", name, problem=f"{problem} Pick another name for the new one."
                 )
+        if self.output_bucket in self.buckets and self.buckets[self.output_bucket].access == "read-only":
+            problem = "tpustack:buckets makes it read-only, so no job could write there. Change one of them."
+            raise KeyProblem("tpustack:outputBucket", problem=problem)
         if self.cloud == "local" and self.os_login:
             raise KeyProblem("tpustack:osLogin", problem="The local cloud has no OS Login. Remove this key.")
         if self.network.existing and self.network.public_ssh_from:

@@ -33,6 +33,7 @@ class HostSetup:
     packages: list[str] = field(default_factory=list)
     apt_packages: list[str] = field(default_factory=list)
     user_script: str = ""
+    reports_idleness: bool = False
 
 
 def ray_requirements(version: str) -> list[str]:
@@ -70,6 +71,8 @@ def render(setup: HostSetup) -> str:
         "USER_SCRIPT": script if not script or script.startswith("#!") else f"#!/bin/bash\n{script}",
         "RAY_NODE_SCRIPT": _file("ray-node.sh"),
         "RAY_UNIT": _file("tpustack-ray.service"),
+        "IDLE_SCRIPT": _file("report_idleness.py") * setup.reports_idleness,
+        "IDLE_UNIT": _file("tpustack-idle.service") * setup.reports_idleness,
         "DEVICE_RULES": _file("99-tpustack.rules"),
     }
     assignments = [

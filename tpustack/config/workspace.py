@@ -108,7 +108,7 @@ def variables(section: Any) -> dict[str, str]:
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError("Expected one value here, not a list or a section.")
-    if "\0" in value or len(value.encode(errors="replace")) > LONGEST_TEXT_BYTES:
+    if "\0" in value or len(value.encode()) > LONGEST_TEXT_BYTES:
         raise ValueError(f"This must be text of at most {LONGEST_TEXT_BYTES} bytes, with no NUL.")
     return value.strip()
 

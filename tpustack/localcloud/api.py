@@ -36,9 +36,12 @@ class Api:
             status, body = self.answer(call, dict(request.headers))
         except HTTPException as not_googles:
             return not_googles(environ, start_response)
-        return Response(json.dumps(body), status, mimetype="application/json")(environ, start_response)
+        return Response(
+            body if isinstance(body, bytes) else json.dumps(body), status, mimetype="application/json"
+        )(environ, start_response)
 
-    def answer(self, call: Call, headers: dict[str, str]) -> tuple[int, Json]:
+    def answer(self, call: Call, headers: dict[str, str]) -> tuple[int, Any]:
+        body: Any
         route, arguments = _URLS.match(call.path, call.method)
         is_googles = not call.path.startswith("/simulate")
 
@@ -47,14 +50,16 @@ class Api:
                 self._world.tick()
                 if is_googles:
                     self._admit(call, arguments, headers.get("X-Goog-User-Project"))
-                return ROUTES[route](self._world, call, **arguments) or {}
+                reply = ROUTES[route](self._world, call, **arguments)
+                return {} if reply is None else reply
 
         try:
             if not hmac.compare_digest(headers.get("Authorization", "").encode(), self._authorization):
                 raise ApiError("UNAUTHENTICATED", "Request had invalid authentication credentials")
             status, body = 200, self._with_faults(call, run) if is_googles else run()
         except ApiError as error:
-            status, body = error.http_status, error.body
+            is_text = call.query.get("alt") == "media"  # as Cloud Storage's errors are for a download
+            status, body = error.http_status, str(error).encode() if is_text else error.body
         if self._witness and is_googles:
             self._witness(call, status, body)
         return status, body

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tpustack.backends.compute_api import as_items
-from tpustack.localcloud.project import ApiError, Json, Machine, Machines
+from tpustack.localcloud.project import ApiError, Json, Machine, Machines, guest_items
 from tpustack.paths import short_hash
 
 _DONE = {"kind": "compute#operation", "status": "DONE"}
@@ -62,17 +62,16 @@ class ComputeService:
         self._store_metadata(self.machine(path), body)
         return _DONE
 
-    def guest_attributes(self, path: str) -> Json:
+    def guest_attributes(self, path: str, query_path: str = "") -> Json:
         machine = self.machine(path)
         if status := self._machines.settings.guest_attribute_error:
             raise ApiError(status, "The guest attributes cannot be read")
-        if machine.metadata.get("enable-guest-attributes", "").upper() != "TRUE":
-            raise ApiError("NOT_FOUND", "The resource 'hostkeys/' of type 'Guest Attribute' was not found")
-        return {
-            "queryValue": {
-                "items": [{"namespace": "hostkeys", "key": "ssh-ed25519", "value": machine.host_key}]
-            }
-        }
+        items = guest_items(machine, query_path)
+        if machine.metadata.get("enable-guest-attributes", "").upper() != "TRUE" or not items:
+            raise ApiError(
+                "NOT_FOUND", f"The resource '{query_path}' of type 'Guest Attribute' was not found"
+            )
+        return {"queryValue": {"items": items}}
 
     def machine(self, path: str) -> Machine:
         return self._find(path).machine

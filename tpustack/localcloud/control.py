@@ -28,6 +28,10 @@ class Simulator(RestApi):
         body = {"name": f"projects/{self.cloud.project}/{place}/{name}", "workers": workers, "broken": broken}
         self.call(f"reboot {name}", "POST", "/reboot", json=body)
 
+    def schedule_watchdog(self, bucket: str, job: dict[str, Any] | None) -> None:
+        """None removes it, and its bucket."""
+        self.call("schedule the watchdog", "PUT", "/watchdog", json={"bucket": bucket, "job": job})
+
     def plan_faults(self, *faults: dict[str, Any]) -> None:
         self.call("plan faults", "PUT", "/faults", json={"faults": faults})
 

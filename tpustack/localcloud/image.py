@@ -89,7 +89,9 @@ def _install_settings(root: Path, chips: int, endpoint: Endpoint) -> None:
         f"{name}={getattr(endpoint, name)}\n" for name in ("gcs_port", "dashboard_port", "ray_client_port")
     )
     (root / "etc/default/tpustack-ray").write_text(_template("tpustack-ray.sh") + ports)
-    (root / "home/.profile").write_text(_template("profile.sh"))
+    for home in ("home", "var/lib/tpustack"):  # the second is that of Ray's account
+        (root / home).mkdir(parents=True, exist_ok=True)
+        (root / home / ".profile").write_text(_template("profile.sh"))
 
 
 def _install_sshd(root: Path, address: str, port: int) -> None:

@@ -34,6 +34,7 @@ class LocalMachine:
         self._metadata_server = MetadataServer(
             root / "run/tpustack-emulator.sock", self._lookup, home.secrets
         )
+        self.guest_attributes = self._metadata_server.guest_attributes
 
     def boot(self, *, broken: bool = False) -> None:
         """A `broken` host comes up, but its metadata server refuses what the startup script asks."""

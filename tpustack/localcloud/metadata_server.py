@@ -4,6 +4,7 @@ import base64
 import json
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,19 @@ from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 _INSTANCE = "/computeMetadata/v1/instance/"
+_WRITES_A_MINUTE = 10
 
 
 class MetadataServer:
-    def __init__(self, socket: Path, lookup: Callable[[str], str | None], stored: dict[str, bytes]) -> None:
+    def __init__(
+        self,
+        socket: Path,
+        lookup: Callable[[str], str | None],
+        stored: dict[str, bytes],
+    ) -> None:
         self._lookup = lookup
-        self._secrets = stored
+        self._secrets, self._writes = stored, list[float]()
+        self.guest_attributes: dict[str, str] = {}
         self._access_token = secrets.token_hex(16)
         self._server = make_server(f"unix://{socket}", 0, self._application)
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
@@ -42,6 +50,12 @@ class MetadataServer:
         if request.headers.get("Metadata-Flavor") != "Google":
             raise PermissionError
         path = request.path.removeprefix(_INSTANCE)
+        if request.method == "PUT" and path.startswith("guest-attributes/"):
+            self._writes = [at for at in self._writes if at > time.time() - 60] + [time.time()]
+            if len(self._writes) > _WRITES_A_MINUTE:
+                raise PermissionError
+            self.guest_attributes[path.partition("/")[2]] = request.get_data(as_text=True)
+            return ""
         if path == "service-accounts/default/token":
             return json.dumps(
                 {"access_token": self._access_token, "expires_in": 3600, "token_type": "Bearer"}

@@ -89,8 +89,19 @@ class Machine(Protocol):
     host_key: str
     metadata: dict[str, str]
     attributes: dict[str, str]  # what the TPU API adds to the metadata
+    guest_attributes: dict[str, str]  # what its own programs have written, by NAMESPACE/KEY
 
     def boot(self, *, broken: bool = False) -> None: ...
+
+
+def guest_items(machine: Machine, query_path: str, **of_google: str) -> list[Json]:
+    """`of_google` are what Google's agents publish, by NAMESPACE/KEY too."""
+    everything = {**of_google, "hostkeys/ssh-ed25519": machine.host_key, **machine.guest_attributes}
+    return [
+        {"namespace": path.partition("/")[0], "key": path.partition("/")[2], "value": value}
+        for path, value in everything.items()
+        if path.startswith(query_path)
+    ]
 
 
 class Machines(Protocol):

@@ -118,6 +118,14 @@ def _reboot(world: World, call: Call) -> None:
         machines[worker].boot(broken=call.body["broken"])
 
 
+def _schedule_watchdog(world: World, call: Call) -> None:
+    world.watchdog = call.body["job"]
+    if world.watchdog:
+        world.settings.bucket_locations[call.body["bucket"]] = "US-CENTRAL1"
+    else:
+        world.storage.remove_bucket(call.body["bucket"])
+
+
 def _plan_faults(world: World, call: Call) -> None:
     world.faults = [Fault(**each) for each in call.body["faults"]]
 
@@ -125,6 +133,7 @@ def _plan_faults(world: World, call: Call) -> None:
 _TPU = "/tpu/v2/projects/<project>/locations/<zone>"
 _PROJECT = "/compute/compute/v1/projects/<project>"
 _VMS = f"{_PROJECT}/zones/<zone>/instances"
+_OBJECTS = "/storage/storage/v1/b/<bucket>/o"
 _JOBS = "/cloudscheduler/v1/projects/<project>/locations/<region>/jobs"
 
 ROUTES: dict[str, Callable[..., Json | None]] = {
@@ -141,7 +150,7 @@ ROUTES: dict[str, Callable[..., Json | None]] = {
         call.name, call.body, call.query.get("updateMask", "").split(",")
     ),
     f"POST {_TPU}/nodes/<name>:getGuestAttributes": lambda world, call, **_: world.tpu.guest_attributes(
-        call.name
+        call.name, (call.body or {}).get("queryPath", "")
     ),
     f"GET {_TPU}/acceleratorTypes/<name>": _accelerator_type,
     f"GET {_TPU}/operations/<name>": lambda world, call, **_: world.tpu.operation(call.name),
@@ -156,7 +165,7 @@ ROUTES: dict[str, Callable[..., Json | None]] = {
         call.parent, call.body
     ),
     f"GET {_VMS}/<name>/getGuestAttributes": lambda world, call, **_: world.compute.guest_attributes(
-        call.parent
+        call.parent, call.query.get("queryPath", "")
     ),
     f"POST {_JOBS}": _create_job,
     f"GET {_JOBS}": lambda world, call, **_: world.scheduler.page(call.name, call.query.get("pageToken", "")),
@@ -165,6 +174,16 @@ ROUTES: dict[str, Callable[..., Json | None]] = {
     ),
     f"DELETE {_JOBS}/<name>": lambda world, call, **_: world.scheduler.delete(call.name),
     "GET /storage/storage/v1/b/<name>": _bucket,
+    f"GET {_OBJECTS}": lambda world, call, bucket: world.storage.page(
+        bucket, call.query.get("prefix", ""), call.query.get("pageToken", "")
+    ),
+    f"GET {_OBJECTS}/<path:name>": lambda world, call, bucket, name: world.storage.get(
+        bucket, name, media=call.query.get("alt") == "media"
+    ),
+    f"DELETE {_OBJECTS}/<path:name>": lambda world, _, bucket, name: world.storage.delete(bucket, name),
+    "POST /storage/upload/storage/v1/b/<bucket>/o": lambda world, call, bucket: world.storage.insert(
+        bucket, call.query["name"], call.body, call.query.get("ifGenerationMatch")
+    ),
     "GET /serviceusage/v1/projects/<project>/services/<name>": _service,
     "POST /secretmanager/v1/projects/<project>/secrets/<name>:addVersion": _add_secret_version,
     "GET /serviceusage/v1beta1/projects/<project>/services/<name>/consumerQuotaMetrics": _quota_metrics,
@@ -179,6 +198,7 @@ ROUTES: dict[str, Callable[..., Json | None]] = {
     "POST /simulate/preempt": lambda world, call: world.tpu.preempt(**call.body),
     "POST /simulate/reboot": _reboot,
     "POST /simulate/created": lambda world, call: world.created.update({call.body["name"]: world.now()}),
+    "PUT /simulate/watchdog": _schedule_watchdog,
     "PUT /simulate/faults": _plan_faults,
     "GET /simulate/addresses": lambda world, _: dict(world.machines.addresses()),
     "GET /simulate/calls": lambda world, _: {"calls": world.calls},

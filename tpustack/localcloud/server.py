@@ -25,6 +25,7 @@ from tpustack.localcloud.daemon import RAY_TOKEN_SECRET, hosts_folder
 from tpustack.localcloud.machines import Datacenter
 from tpustack.localcloud.project import Json
 from tpustack.localcloud.routes import Call
+from tpustack.localcloud.watchdog_runner import WatchdogRunner
 from tpustack.localcloud.world import World
 from tpustack.paths import write_atomically
 
@@ -59,7 +60,7 @@ def _log_traffic(call: Call, status: int, reply: Json) -> None:
     """So that tests can hold every call and reply against Google's schemas."""
     if file := os.environ.get("TPUSTACK_TRAFFIC_LOG"):
         with open(file, "ab", buffering=0) as log:
-            log.write(json.dumps([asdict(call), status, reply]).encode() + b"\n")
+            log.write(json.dumps([asdict(call), status, reply], default=len).encode() + b"\n")
 
 
 def main(folder: Path) -> None:
@@ -74,7 +75,7 @@ def main(folder: Path) -> None:
     )
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
-    stopping = threading.Event()
+    watchdog, stopping = WatchdogRunner(endpoint), threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     with (folder / "pid").open("w") as pid_file:
         print(os.getpid(), file=pid_file, flush=True)
@@ -83,6 +84,8 @@ def main(folder: Path) -> None:
         while not stopping.wait(0.1) and folder.exists():
             with world.lock:
                 world.tick()
+            watchdog.tick(world.watchdog)
+        watchdog.close()
         with world.lock:
             datacenter.remove(list(datacenter.machines))
             shutil.rmtree(hosts_folder(folder), ignore_errors=True)

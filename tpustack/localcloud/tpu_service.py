@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from tpustack import catalog
-from tpustack.localcloud.project import ApiError, Json, Machine, Machines, Now, require, without_defaults
+from tpustack.localcloud.project import (
+    ApiError,
+    Json,
+    Machine,
+    Machines,
+    Now,
+    guest_items,
+    require,
+    without_defaults,
+)
 
 MOST_HOSTS = 128  # ours, not Google's: each one is several processes on this machine
 _UPDATABLE = {"description", "tags", "labels", "metadata", "networkConfig.enableExternalIps"}
@@ -132,17 +141,12 @@ class TpuService:
         self._publish(node)
         return self._start_operation(name.partition("/nodes/")[0])
 
-    def guest_attributes(self, name: str) -> Json:
+    def guest_attributes(self, name: str, query_path: str = "") -> Json:
         if status := self._settings.guest_attribute_error:
             raise ApiError(status, "The guest attributes cannot be read")
-        items = [
-            [
-                {"namespace": "deviceInfo", "key": "hostname", "value": machine.name},
-                {"namespace": "hostkeys", "key": "ssh-ed25519", "value": machine.host_key},
-            ]
-            for machine in self._find_node(name).machines
-        ]
-        return {"guestAttributes": [{"queryValue": {"items": each}} for each in items]}
+        machines = self._find_node(name).machines
+        items = [guest_items(each, query_path, **{"deviceInfo/hostname": each.name}) for each in machines]
+        return {"guestAttributes": [{"queryValue": without_defaults({"items": each})} for each in items]}
 
     def operation(self, name: str) -> Json:
         if name not in self._operations:

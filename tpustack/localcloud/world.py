@@ -5,8 +5,9 @@ import threading
 from dataclasses import dataclass
 
 from tpustack.localcloud.compute_service import ComputeService
-from tpustack.localcloud.project import Machines, Now
+from tpustack.localcloud.project import Json, Machines, Now
 from tpustack.localcloud.scheduler_service import SchedulerService
+from tpustack.localcloud.storage_service import StorageService
 from tpustack.localcloud.tpu_service import TpuService
 
 
@@ -30,6 +31,10 @@ class World:
         self.tpu = TpuService(machines, now)
         self.compute = ComputeService(machines)
         self.scheduler = SchedulerService(self.tpu, machines.settings, now)
+        self.storage = StorageService(machines.settings, now)
+        self.watchdog: Json | None = (
+            None  # the `arguments` and `variables` of its job, while it has a schedule
+        )
         self.faults: list[Fault] = []
         self.calls: list[str] = []
         self.created: dict[str, float] = {}  # when each service account was made, or each API enabled

@@ -7,6 +7,7 @@ from pulumi.output import contains_unknowns
 
 from tpustack.backends.compute_api import ComputeApi, as_items
 from tpustack.localcloud import daemon
+from tpustack.localcloud.control import Simulator
 from tpustack.names import LOGIN_KEYS
 from tpustack.providers.base import Props, Provider, changed, cloud_of
 
@@ -57,3 +58,24 @@ class LocalInstanceProvider(Provider):
     def delete(self, _id: str, props: Props) -> None:
         api = ComputeApi(cloud_of(props))
         api.find("delete the head", "DELETE", api.path(props["zone"], props["name"]))
+
+
+class LocalWatchdogProvider(Provider):
+    def create(self, props: Props) -> CreateResult:
+        job = {key: props[key] for key in ("arguments", "variables")}
+        Simulator(cloud_of(props)).schedule_watchdog(props["bucket"], job)
+        return CreateResult(props["bucket"], props)
+
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        return DiffResult(
+            changes=bool(contains_unknowns(news) or changed(olds, news, ["arguments", "variables"]))
+        )
+
+    def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
+        return UpdateResult(self.create(news).outs)
+
+    def read(self, id_: str, props: Props) -> ReadResult:
+        return ReadResult(id_, self.create(props).outs)  # a local cloud that has died comes back without it
+
+    def delete(self, _id: str, props: Props) -> None:
+        Simulator(cloud_of(props)).schedule_watchdog(props["bucket"], None)

@@ -11,7 +11,8 @@ from tpustack.errors import CloudError, TpustackError
 from tpustack.providers.base import Props, Provider, changed, gate_of
 from tpustack.providers.guard import refuse_if_in_use
 from tpustack.slices import hosts, sweep
-from tpustack.slices.gate import Gate, Order, Why
+from tpustack.slices.gate import Gate
+from tpustack.slices.verdict import Order, Why
 
 
 class OwnershipProvider(Provider):

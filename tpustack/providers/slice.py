@@ -9,7 +9,8 @@ from tpustack.backends.base import Backend, Phase, Request, SliceSpec
 from tpustack.errors import TpustackError
 from tpustack.providers.base import Props, Provider, changed, cloud_of, edit_text, gate_of
 from tpustack.slices import requests
-from tpustack.slices.gate import Order, Why
+from tpustack.slices.verdict import Order, Why
+from tpustack.slices.watchdog import Store
 
 # The inputs that the API cannot change, and the config key that a user knows each by.
 _FIXED = {
@@ -31,6 +32,7 @@ _FIXED = {
 }
 _EDITABLE = ["publicIp", "tags", "labels", "metadata"]
 _CONSENTS = ["allowReplace", "protect"]
+_WATCHED = "watchdogBucket"  # set if the watchdog may delete the slice and request it again
 
 
 class ConsentNeeded(TpustackError):
@@ -47,7 +49,7 @@ class SliceProvider(Provider):
         was_dead = Phase(olds["state"]).is_dead
         if was_dead and not replaces and not _if_alive(olds):
             replaces = ["state"]
-        edited = changed(olds, news, [*_FIXED, *_EDITABLE, *_CONSENTS]) or contains_unknowns(news)
+        edited = changed(olds, news, [*_FIXED, *_EDITABLE, *_CONSENTS, _WATCHED]) or contains_unknowns(news)
         return DiffResult(
             changes=bool(replaces or edited or was_dead or not olds["upToDate"]),
             replaces=replaces,
@@ -66,8 +68,14 @@ class SliceProvider(Provider):
         return CreateResult(backend.resource_id(spec.zone, spec.name), outs)
 
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
+        if is_taken_back := olds.get(_WATCHED) and not news.get(_WATCHED):
+            _withdraw(olds)
         backend, request = _find(olds)
         if request is None or request.phase.is_dead:
+            if news.get(_WATCHED):  # the watchdog's next request has the edits
+                return UpdateResult({**news, "state": olds["state"], "upToDate": True})
+            if is_taken_back:
+                return UpdateResult(self.create(news).outs)
             if changed(olds, news, _CONSENTS) and not changed(olds, news, _EDITABLE):
                 return UpdateResult({**news, "state": olds["state"], "upToDate": olds["upToDate"]})
             raise TpustackError(f"Slice {_name(olds)} is lost. Replace it with `pulumi up --refresh`.")
@@ -76,6 +84,8 @@ class SliceProvider(Provider):
 
     def read(self, id_: str, props: Props) -> ReadResult:
         backend, request = _find(props)
+        if props.get(_WATCHED) and (request is None or request.phase.is_dead):
+            return ReadResult(id_, props)  # it is idle, or on its way back
         if request is None:
             return ReadResult("", {})
         # A dead request stays in state: it holds its name and its quota until it is deleted.
@@ -86,7 +96,13 @@ class SliceProvider(Provider):
         order = Order(
             props["zone"], props["name"], Why.NAMED, on_record=True, protected=bool(props.get("protect"))
         )
+        if props.get(_WATCHED) and not (order.protected and _if_alive(props)):
+            _withdraw(props)
         gate_of(props, props["owner"]).delete(order)
+
+
+def _withdraw(props: Props) -> None:
+    Store(cloud_of(props), props[_WATCHED]).withdraw(props["name"])
 
 
 def _name(props: Props) -> str:

@@ -71,7 +71,7 @@ class Entry:
         if self._log is not None:
             os.close(self._log)
         try:
-            _prune(self._kind)
+            _prune(self._kind, self._folder)
         except OSError:  # another runner is doing it
             return
 
@@ -139,8 +139,9 @@ def _read_without_record(folder: str) -> Record:
     }
 
 
-def _prune(kind: str) -> None:
-    earlier = folders(kind)[:-1]
+def _prune(kind: str, ended: str) -> None:
+    """Of the runs that started before the one that has just ended."""
+    earlier = [folder for folder in folders(kind) if folder < ended]
     for age, folder in enumerate(reversed(earlier), start=1):
         log = os.path.join(folder, LOG)
         is_too_long = os.path.exists(log) and os.path.getsize(log) > 2 * KEPT_LOG_BYTES

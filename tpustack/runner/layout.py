@@ -17,6 +17,7 @@ LEASE = ROOT + "/etc/tpustack/lease"
 GCS_ADDRESS = ROOT + "/var/lib/tpustack/gcs-address"
 DASHBOARD_PORT = ROOT + "/var/lib/tpustack/dashboard-port"
 RAY_STARTS = ROOT + "/var/lib/tpustack/starts"
+JOB_STATES = ROOT + "/var/lib/tpustack/jobs"  # on the head: how each job of `submit --on` stands
 BOOT_STATUS = ROOT + "/run/tpustack/boot"
 PYTHON = ROOT + "/opt/tpustack/venv/bin/python"
 LOGS = {"startup": ROOT + "/var/log/tpustack/startup.log", "ray": ROOT + "/var/log/tpustack/ray.log"}

@@ -24,21 +24,43 @@ for node in sys.argv[2:]:
 """
 
 
+def ask_dashboard(path: str) -> Any:
+    """Of the head on this host. None if it does not answer."""
+    import http.client
+
+    connection = http.client.HTTPConnection(
+        "127.0.0.1", int(layout.read(layout.DASHBOARD_PORT) or 0), timeout=10
+    )
+    try:
+        connection.request("GET", path, headers={"Authorization": "Bearer " + layout.read(layout.RAY_TOKEN)})
+        response = connection.getresponse()
+        return json.load(response) if response.status == 200 else None
+    except (OSError, ValueError, http.client.HTTPException):
+        return None
+    finally:
+        connection.close()
+
+
 class RayQueries:
     def dashboard(self) -> dict[str, Any]:
         return {"port": int(layout.read(layout.DASHBOARD_PORT) or 0), "token": layout.read(layout.RAY_TOKEN)}
 
+    def job_states(self) -> dict[str, Any]:
+        names = os.listdir(layout.JOB_STATES) if os.path.isdir(layout.JOB_STATES) else []
+        return {
+            name[: -len(".json")]: json.loads(layout.read(os.path.join(layout.JOB_STATES, name)) or "{}")
+            for name in names
+            if name.endswith(".json")
+        }
+
     def ray_nodes(self) -> list[dict[str, Any]] | None:
         """The live nodes, asked of the head on this host. None if it does not answer."""
-        import http.client
-
-        dashboard = self.dashboard()
-        connection = http.client.HTTPConnection("127.0.0.1", dashboard["port"], timeout=10)
-        path = "/api/v0/nodes?limit=10000&filter_keys=state&filter_predicates=%3D&filter_values=ALIVE"
+        reply = ask_dashboard(
+            "/api/v0/nodes?limit=10000&filter_keys=state&filter_predicates=%3D&filter_values=ALIVE"
+        )
         try:
-            connection.request("GET", path, headers={"Authorization": "Bearer " + dashboard["token"]})
-            nodes = json.load(connection.getresponse())["data"]["result"]["result"]
-        except (OSError, ValueError, KeyError, TypeError, http.client.HTTPException):
+            nodes = reply["data"]["result"]["result"]
+        except (KeyError, TypeError):
             return None
         return [
             {"id": node["node_id"], "address": node["node_ip"], "resources": node["resources_total"]}

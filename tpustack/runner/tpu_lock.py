@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import pwd
+import subprocess
 import time
 
 from . import layout, processes
@@ -185,6 +186,8 @@ def _open_shared(path: str) -> int:
 def _clear_libtpu_lockfile() -> bool:
     if not os.path.lexists(layout.LIBTPU_LOCKFILE):
         return False
-    if processes.as_root("rm", "-f", layout.LIBTPU_LOCKFILE).returncode:
+    # Ray's account may use sudo for this very command alone, which `as_root` would not find out.
+    script = 'rm -f "$0" || sudo -n /bin/rm -f "$0"'
+    if subprocess.run(["sh", "-c", script, layout.LIBTPU_LOCKFILE], capture_output=True).returncode:
         raise Refusal(f"{layout.LIBTPU_LOCKFILE} is stale, but only its owner or sudo can remove it.")
     return True

@@ -75,12 +75,30 @@ def _look(path: Path) -> str:
     return f"{found.st_mtime_ns} {found.st_ctime_ns} {found.st_size}"
 
 
-def pull(selection: Selection, patterns: list[str], to: Path | None) -> None:
+def destination_for(selection: Selection, to: Path | None) -> Path:
     destination = to or selection.workspace.root / DEFAULT_FOLDER
     if not destination.exists():
         destination.mkdir(parents=True)
         if not to:  # or the next sync would send it all back
             (destination / ".gitignore").write_text("*\n")
+    return destination
+
+
+def land(staging: Path, folder: Path, report: Report) -> int:
+    """Moves the files into place, and returns their number."""
+    files, landing = (
+        [path for path in staging.rglob("*") if path.is_symlink() or not path.is_dir()],
+        _Landing(folder),
+    )
+    for path in files:
+        if kept := landing.put(path, path.relative_to(staging)):
+            report(f"Your own {kept[0]} was in the way. It is now {kept[1]}.")
+    landing.save()
+    return len(files)
+
+
+def pull(selection: Selection, patterns: list[str], to: Path | None) -> None:
+    destination = destination_for(selection, to)
 
     def attempt(hosts: list[Host]) -> list[list[str]]:
         with selection.transport.open(selection.chosen(hosts)) as sessions:
@@ -109,13 +127,8 @@ def _fetch(session: Session, remote: str, patterns: list[str], folder: Path, rep
             archive.extractall(staging, filter=partial(_skip_unsafe, report))
         while stream.read(65536):
             pass
-        files = [path for path in Path(staging).rglob("*") if path.is_symlink() or not path.is_dir()]
-        landing = _Landing(folder)
-        for path in files:
-            if kept := landing.put(path, path.relative_to(staging)):
-                report(f"Your own {kept[0]} was in the way. It is now {kept[1]}.")
-        landing.save()
-    report(f"Pulled {count(len(files), 'file')} from {session.host.label} into {folder}.")
+        pulled = land(Path(staging), folder, report)
+    report(f"Pulled {count(pulled, 'file')} from {session.host.label} into {folder}.")
     return stream.unmatched or []
 
 

@@ -2,6 +2,7 @@
 
 import secrets
 from contextlib import suppress
+from dataclasses import replace
 
 from tpustack import catalog, clock, names, prices
 from tpustack.backends import project_api
@@ -27,6 +28,15 @@ def checked_ttl(seconds: int) -> int:
     if not 60 <= seconds <= LONGEST_DELAY_SECONDS:
         raise ConfigError(f"--ttl goes from 1m to {LONGEST_DELAY_SECONDS // 86400}d. `extend` can renew it.")
     return seconds
+
+
+def idle_timeout(inventory: Inventory, typed: int | None) -> int | None:
+    if typed and not inventory.watchdog_bucket:
+        raise ConfigError(
+            f"--idle needs a watchdog, and stack {inventory.stack} has none. Nothing was allocated. "
+            "Add `tpustack:personal: {idleTimeout: 0}` to it, and run `pulumi up`."
+        )
+    return (inventory.settings.idle_timeout if typed is None else typed) or None
 
 
 def tpu_type(inventory: Inventory, typed: str | None) -> str:
@@ -83,6 +93,7 @@ def allocate(
     ttl: int,
     timeout: int,
     lenders: list[Slice],
+    idle_timeout: int | None = None,
 ) -> Slice:
     """Leases an idle one of `lenders`, or else requests a personal slice."""
     stack = directory.stack
@@ -113,8 +124,9 @@ def allocate(
         stack.report(
             f"Requesting a {tpu} ({capacity}) in {', '.join(zones)}: {price} an hour, "
             f"for at most {clock.format_duration(ttl)}."
+            + (f" It is released after {clock.format_duration(idle_timeout)} idle." if idle_timeout else "")
         )
-        granted = Personal(stack, wanted).allocate(zones, ttl, timeout)
+        granted = Personal(stack, replace(wanted, idle_timeout=idle_timeout)).allocate(zones, ttl, timeout)
     stack.known.add(granted)
     return granted
 

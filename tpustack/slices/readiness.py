@@ -54,7 +54,7 @@ class Health:
     def is_settled(self) -> bool:
         """Nothing more is to be expected from waiting."""
         if not self.hosts:
-            return self.failure is not None
+            return self.failure is not None and self.state != "recovering"
         return all(host.hopeless or not host.problem for host in self.hosts)
 
     @property

@@ -14,7 +14,8 @@ from tpustack.backends import backend_of, google
 from tpustack.backends.scheduler_api import Job, SchedulerApi
 from tpustack.errors import CloudError, ConfigError
 from tpustack.model import Cloud, Slice
-from tpustack.slices.gate import Gate, Order, Verdict, Why
+from tpustack.slices.gate import Gate
+from tpustack.slices.verdict import Order, Verdict, Why
 from tpustack.text import Report, silent
 
 VERSION = 1
@@ -23,6 +24,7 @@ _MAIN, _SPARE, _RELEASE = _ROLES = ("", "spare-", "released-")
 _KEYS = {  # a description holds 500 characters
     "allocation_id": "id",  # it lasts across zones and heals, each of which has a new cloud name and record
     "cloud_name": "cloudName",
+    "idle_timeout": "idle",  # which the watchdog reads
     **{key: key for key in ("name", "user", "account", "type", "capacity", "zone", "deadline")},
 }
 
@@ -49,7 +51,8 @@ class Record:
         if stored["version"] > VERSION:
             raise ConfigError("A newer tpustack has allocated a slice in this stack. Upgrade tpustack.")
         values: dict[str, Any] = {
-            field: stored.get(key) if key == "account" else stored[key] for field, key in _KEYS.items()
+            field: stored.get(key) if key in ("account", "idle") else stored[key]
+            for field, key in _KEYS.items()
         }
         values["deadline"] = int(values["deadline"])
         slice_ = Slice(**values, tenure=names.PERSONAL)

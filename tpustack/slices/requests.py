@@ -1,9 +1,12 @@
 """Requests for declared slices. Every step can be repeated, and none touches a stranger's."""
 
+from collections.abc import Collection
+
 from tpustack import clock, names
 from tpustack.backends.base import Backend, Phase, Request, SliceSpec
 from tpustack.errors import CloudError
-from tpustack.slices.gate import Gate, Order, Why, is_ours
+from tpustack.slices.gate import Gate
+from tpustack.slices.verdict import Order, Why, is_ours
 from tpustack.text import Report
 
 
@@ -42,7 +45,9 @@ def request_slice(
     return ours(backend.create(spec), on_record=True)
 
 
-def await_capacity(backend: Backend, specs: list[SliceSpec], timeout: float, report: Report) -> list[str]:
+def await_capacity(
+    backend: Backend, specs: list[SliceSpec], timeout: float, report: Report, watched: Collection[str] = ()
+) -> list[str]:
     """Returns what the user should be warned of. Edits made while a slice was queued are applied here."""
     wanted = {(spec.zone, spec.name): spec for spec in specs}
     seen_waiting = set[tuple[str, str]]()
@@ -60,14 +65,20 @@ def await_capacity(backend: Backend, specs: list[SliceSpec], timeout: float, rep
     for key in seen_waiting & found.keys():
         backend.edit(found[key], wanted[key])
     return [
-        text for key, spec in wanted.items() if (text := _warning(backend, spec, found.get(key), timeout))
+        text
+        for key, spec in wanted.items()
+        if (text := _warning(backend, spec, found.get(key), timeout, is_watched=spec.name in watched))
     ]
 
 
-def _warning(backend: Backend, spec: SliceSpec, request: Request | None, waited: float) -> str | None:
+def _warning(
+    backend: Backend, spec: SliceSpec, request: Request | None, waited: float, *, is_watched: bool
+) -> str | None:
     name = spec.labels[names.NAME_LABEL]
     if request is None or request.phase.is_dead:
         state = request.summary if request else "deleted"
+        if is_watched:
+            return f"Slice {name} is {state} now. `tpustack status` says what the watchdog does about it."
         return f"Slice {name} is lost: {state}. Replace it with `pulumi up --refresh`."
     if request.phase is Phase.ACTIVE:
         return None

@@ -33,6 +33,7 @@ class Row:
     hourly_price: float | None = None  # on demand; for spot it is the upper bound
     problem: str | None = None
     workers: list[dict[str, Any]] = field(default_factory=list)
+    watchdog: dict[str, Any] | None = None  # for a slice that it tends: `lastRan`, and its `lastAction` there
 
     def notes(self, now: float) -> list[str]:
         of_hosts = [

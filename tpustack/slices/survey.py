@@ -1,6 +1,6 @@
 """Looks at a whole stack, VMs and GKE alike, once or until it is ready."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpustack import clock
 from tpustack.errors import TpustackError
@@ -10,6 +10,7 @@ from tpustack.slices.gke_health import WorkloadHealth
 from tpustack.slices.readiness import Health
 from tpustack.slices.selection import Selection
 from tpustack.slices.status import Row, slice_row, workload_row
+from tpustack.slices.watchdog import Activity, Store
 
 
 @dataclass(frozen=True)
@@ -18,11 +19,23 @@ class Survey:
     workloads: list[WorkloadHealth]
     selection: Selection
     is_complete: bool = True
+    watchdog: Activity | None = None
 
     @property
     def rows(self) -> list[Row]:
         zone = gke.zone if (gke := self.selection.stack.inventory.gke) else ""
-        return [*map(slice_row, self.slices), *(workload_row(each, zone) for each in self.workloads)]
+        return [*map(self._row, self.slices), *(workload_row(each, zone) for each in self.workloads)]
+
+    def watchdog_lines(self, now: float) -> list[str]:
+        names = {each.group.cloud_name: each.group.name for each in self.slices}
+        return self.watchdog.lines(names, now) if self.watchdog else []
+
+    def _row(self, health: Health) -> Row:
+        row, group = slice_row(health), health.group
+        if not (self.watchdog and isinstance(group, Slice) and (group.recover or group.idle_timeout)):
+            return row
+        action = self.watchdog.last_action(group.cloud_name)
+        return replace(row, watchdog={"lastRan": self.watchdog.last_ran, "lastAction": action})
 
     def require_ready(self) -> None:
         health.require_ready(self.slices)
@@ -55,11 +68,18 @@ def look(selection: Selection) -> Survey:
     except TpustackError as error:
         stack.report(f"warning: What runs on GKE is missing. {error}")
         is_complete = False
+    try:
+        bucket = stack.inventory.watchdog_bucket
+        activity = Store(stack.inventory.cloud, bucket).activity() if bucket else None
+    except TpustackError as error:
+        stack.report(f"warning: What the watchdog has done is missing. {error}")
+        activity, is_complete = None, False
     return Survey(
         slices,
         workloads,
         selection,
         is_complete and not any(each.state.startswith("unknown") for each in slices),
+        activity,
     )
 
 

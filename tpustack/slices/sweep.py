@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from tpustack import names
 from tpustack.backends import google
 from tpustack.backends.base import Request
-from tpustack.slices.gate import Gate, Order, Verdict, Why, is_ours
+from tpustack.slices.gate import Gate
 from tpustack.slices.records import IN_FLIGHT_SECONDS, Record, Records
 from tpustack.slices.tenures.personal import records_of
+from tpustack.slices.verdict import Order, Verdict, Why, is_ours
 from tpustack.state.stack import Stack
 
 
@@ -32,6 +33,8 @@ def find(stack: Stack) -> dict[Leftover, Request | Record]:
         zone, name = key = request.spec.zone, request.spec.name
         is_being_made = name in state.pending and google.now() < request.created + IN_FLIGHT_SECONDS
         is_wanted = (key in tracked or is_being_made) and not request.phase.is_dead
+        # A dead request is how the watchdog learns of a preemption.
+        is_wanted |= key in declared and bool(state.slices.get(name, {}).get("watchdogBucket"))
         if is_ours(request, records.gate.stack_id, on_record=key in on_record) and not is_wanted:
             found[Leftover("request", name, zone, "untracked, " * (key not in tracked) + request.phase)] = (
                 request

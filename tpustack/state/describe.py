@@ -38,6 +38,8 @@ def describe(config: StackConfig, stack: str, made: Made) -> Inventory:
             capacity=slice_.capacity,
             ray=config.joins_ray(slice_),
             renamed_from=slice_.renamed_from,
+            recover=slice_.recover or None,
+            idle_timeout=slice_.idle_timeout or None,
         )
         for name, slice_ in config.slices.items()
     }
@@ -51,7 +53,15 @@ def describe(config: StackConfig, stack: str, made: Made) -> Inventory:
         personal=_personal(config, made),
         gke=gke,
         workloads=_workloads(config),
+        watchdog_bucket=names.watchdog_bucket(made.stack_id) if config.has_watchdog else None,
+        outputs=_outputs(config, made),
     )
+
+
+def _outputs(config: StackConfig, made: Made) -> str | None:
+    if made.local_folder:
+        return f"{made.local_folder}/outputs"
+    return config.output_bucket and f"gs://{config.output_bucket}/tpustack-jobs"
 
 
 def _personal(config: StackConfig, made: Made) -> PersonalSettings | None:
@@ -71,6 +81,7 @@ def _personal(config: StackConfig, made: Made) -> PersonalSettings | None:
         apt_packages=config.apt_packages,
         login_metadata=startup.login_metadata(config.os_login),
         buckets=config.bucket_names,
+        idle_timeout=config.personal.idle_timeout or None,
     )
 
 

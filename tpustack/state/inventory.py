@@ -30,6 +30,7 @@ class PersonalSettings:
     apt_packages: list[str] = field(default_factory=list)
     login_metadata: dict[str, str] = field(default_factory=dict)
     buckets: list[str] = field(default_factory=list)
+    idle_timeout: int | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Inventory:
     personal: PersonalSettings | None = None
     gke: Gke | None = None
     workloads: dict[str, Workload] = field(default_factory=dict)
+    watchdog_bucket: str | None = None
+    outputs: str | None = None  # where jobs' outputs go: a gs:// address, or a folder of the local cloud
 
     @property
     def cloud(self) -> Cloud:

@@ -31,6 +31,7 @@ _BOOT_TIMEOUT_SECONDS = 1800
     detach="Return once it is ready. Otherwise this holds it, and Ctrl-C releases it.",
     lease="Take an idle slice of the stack's Ray cluster if there is one.",
     allow_cross_region="Consent to a zone outside the region of the stack's buckets.",
+    idle="Release it after this long idle, such as 1h, or never with 0. It then leases none.",
 )
 def allocate(
     stack: str | None = None,
@@ -45,23 +46,27 @@ def allocate(
     detach: bool = False,
     lease: bool = True,
     allow_cross_region: bool = False,
+    idle: str | None = None,
 ) -> int:
     """Get a slice for yourself: lease an idle one from Ray, or request a personal one."""
     from tpustack.runs.prepare import prepare
     from tpustack.slices import allocations
 
     lifetime, patience = allocations.checked_ttl(seconds("--ttl", ttl)), seconds("--timeout", timeout)
-    selection = select(stack, tpu_name)
+    typed_idle, selection = None if idle is None else seconds("--idle", idle), select(stack, tpu_name)
     directory, inventory = selection.directory, selection.stack.refresh()
+    idle_timeout = allocations.idle_timeout(inventory, typed_idle)
     tpu = allocations.tpu_type(inventory, tpu_type)
     name = allocations.free_name(inventory, selection.name or selection.stack.known.me.user)
     zones = allocations.zones(inventory, tpu, zone)
     if not allow_cross_region:
         allocations.refuse_far_zones(inventory, zones)
-    lenders = allocations.lenders(inventory, tpu, zones if zone else None) if lease else []
+    lenders = allocations.lenders(inventory, tpu, zones if zone else None) if lease and not typed_idle else []
     capacity = "spot" if spot else "on-demand"
     _notice_a_closed_terminal()
-    mine = allocations.allocate(directory, name, tpu, capacity, zones, lifetime, patience, lenders)
+    mine = allocations.allocate(
+        directory, name, tpu, capacity, zones, lifetime, patience, lenders, idle_timeout
+    )
     try:
         try:
             prepare(selection, mine, _BOOT_TIMEOUT_SECONDS, with_sync=sync, with_setup=setup_env)

@@ -37,7 +37,7 @@ class Definition:
         self,
         body: Callable[..., int | None],
         positional: str | None,
-        unless: str | None,
+        unless: tuple[str, ...],
         help: dict[str, str],
     ) -> None:
         self.body, self.positional, self.unless = body, positional, unless
@@ -62,11 +62,11 @@ class Definition:
 
 
 def task(
-    *, positional: str | None = None, unless: str | None = None, **help: str
+    *, positional: str | None = None, unless: tuple[str, ...] = (), **help: str
 ) -> Callable[[Callable[..., int | None]], Definition]:
     """`help` has the text of each flag that is not shared.
 
-    invoke has no optional positional argument, so `positional` counts as one only if `unless` is not typed.
+    invoke has no optional positional argument, so `positional` is not one if a word of `unless` is typed.
     """
     return lambda body: Definition(body, positional, unless, help)
 

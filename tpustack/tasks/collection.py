@@ -37,7 +37,8 @@ class _Task(Task[Any]):
 
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         arguments = super().get_arguments(ignore_unknown_help=True)
-        for argument in arguments if self._definition.unless in sys.argv else ():
+        typed = {word.partition("=")[0] for word in sys.argv}
+        for argument in arguments if typed.intersection(self._definition.unless) else ():
             argument.positional = False
         return arguments
 

@@ -1,4 +1,4 @@
-"""Up, execute and destroy on the local stack, in a scratch folder with its own Pulumi login."""
+"""A day on the local stack, from `up` to `destroy`, in a scratch folder with its own Pulumi login."""
 
 import os
 import secrets
@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from tpustack import clock
 from tpustack.errors import TpustackError
 from tpustack.localcloud import daemon, host_packages
 from tpustack.tasks import console, scaffold
@@ -27,11 +28,12 @@ def run_demo() -> None:
     with tempfile.TemporaryDirectory(prefix="tpustack-demo-") as scratch:
         demo = _Demo(Path(scratch))
         try:
-            demo.step("1/3 A Ray head and a v6e-16 slice of four hosts", "pulumi", "up", *_PULUMI_OPTIONS)
+            demo.step("1/4 A Ray head and a v6e-16 slice of four hosts", "pulumi", "up", *_PULUMI_OPTIONS)
             demo.step("    Until every host has joined Ray", "invoke", "wait", "--timeout", "5m")
             command = ["--worker", "all", "--cmd", "python examples/all_reduce.py"]
-            demo.step("2/3 One JAX program on all 16 chips", "invoke", "execute", *command)
-            demo.step("3/3 Nothing left", "pulumi", "destroy", *_PULUMI_OPTIONS)
+            demo.step("2/4 One JAX program on all 16 chips", "invoke", "execute", *command)
+            _survive_a_preemption(demo)
+            demo.step("4/4 Nothing left", "pulumi", "destroy", *_PULUMI_OPTIONS)
         finally:
             for cloud in Path(scratch).glob("state/tpustack/local/*"):
                 daemon.destroy(cloud)
@@ -40,16 +42,33 @@ def run_demo() -> None:
     )
 
 
+def _survive_a_preemption(demo: "_Demo") -> None:
+    training = ["python", "examples/train.py", "--steps", "60", "--pause", "0.1"]
+    submit = ["submit", "--on", "v6e-16", "--no-wait", "--", *training]
+    job = demo.step("3/4 A training job that survives a preemption", "invoke", *submit, capture=True).strip()
+    console.say(job)
+    for _ in clock.attempts(300, longest_pause=0.2):
+        if any(demo.state.glob(f"tpustack/local/*/outputs/{job}/checkpoint.npz")):
+            break
+    demo.step(
+        "    It has saved a checkpoint. Now the slice is taken away", "invoke", "simulate", "preemption"
+    )
+    demo.step(
+        "    The watchdog requests it again, and the job goes on", "invoke", "job-logs", job, "--follow"
+    )
+    demo.step("    Two attempts, one preemption", "invoke", "jobs")
+
+
 class _Demo:
     def __init__(self, scratch: Path) -> None:
-        self._project = scratch / "project"
+        self._project, self.state = scratch / "project", scratch / "state"
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("PULUMI_", "GIT_"))
         }
         self._env = {
             **inherited,
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
-            "XDG_STATE_HOME": str(scratch / "state"),
+            "XDG_STATE_HOME": str(self.state),
             "PULUMI_HOME": str(scratch / "pulumi"),
             "PULUMI_BACKEND_URL": f"file://{scratch}",
             "PULUMI_CONFIG_PASSPHRASE": secrets.token_hex(),
@@ -62,20 +81,28 @@ class _Demo:
         scaffold.init_project(self._project)
         self._run(["git", "init", "--quiet"])
         self._run(["pulumi", "stack", "init", "local"])
+        self._run(["pulumi", "config", "set", "--path", "tpustack:slices.dev.recover", "true"])
 
-    def step(self, title: str, *command: str) -> None:
+    def step(self, title: str, *command: str, capture: bool = False) -> str:
         console.say(f"\n== {title}\n$ {shlex.join(command)}")
-        self._run(list(command))
+        return self._run(list(command), capture=capture)
 
-    def _run(self, command: list[str]) -> None:
+    def _run(self, command: list[str], *, capture: bool = False) -> str:
         process = subprocess.Popen(
-            command, cwd=self._project, env=self._env, stdin=subprocess.DEVNULL, start_new_session=True
+            command,
+            cwd=self._project,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if capture else None,
+            text=True,
+            start_new_session=True,
         )
         try:
-            process.wait()
+            printed = process.communicate()[0]
         except KeyboardInterrupt:  # a killed Pulumi, or one interrupted twice, leaves its plugins running
             process.send_signal(signal.SIGINT)
             process.wait()
             raise
         if process.returncode:
             raise TpustackError(f"`{shlex.join(command)}` failed: see above.")
+        return printed or ""

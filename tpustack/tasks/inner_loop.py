@@ -145,9 +145,10 @@ def setup_env(
 
 @task(
     positional="path",
-    unless="--",
+    unless=("--", "--job"),
     path="A path or a quoted glob, relative to the remote folder. Give several after `--`.",
     to="The local folder. Defaults to pulled/ in the workspace, which git ignores.",
+    job="Fetch the output of this job of `submit --on` instead, by default into pulled/JOB.",
 )
 def pull(
     path: str | None = None,
@@ -155,14 +156,23 @@ def pull(
     tpu_name: str | None = None,
     worker: str | None = None,
     to: str | None = None,
+    job: str | None = None,
 ) -> None:
-    """Fetch files from a host, or into a folder per host with --worker all."""
+    """Fetch files from a host, into a folder per host with --worker all, or from a job's output."""
     from tpustack.runs import pull
 
     patterns = ([path] if path else []) + after_dashes()
+    folder = Path(os.path.expanduser(to)) if to else None
+    if job:
+        from tpustack.runs.ray.outputs import pull_output
+
+        if patterns or worker:
+            raise ConfigError("--job fetches all of that job's output, so it takes no path and no --worker.")
+        pull_output(select(stack, tpu_name), job.strip().lower(), folder)
+        return
     if not (patterns and all(patterns)):
         raise ConfigError("Name a path or a glob to pull. An empty one is not taken.")
-    pull.pull(select(stack, tpu_name, worker), patterns, Path(os.path.expanduser(to)) if to else None)
+    pull.pull(select(stack, tpu_name, worker), patterns, folder)
 
 
 @task(

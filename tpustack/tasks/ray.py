@@ -76,6 +76,10 @@ def dashboard(stack: str | None = None, tpu_name: str | None = None, port: str =
     exclude="Leave out what matches this .gitignore pattern. Repeatable.",
     wait="Stream the log, and exit with the job's result.",
     force="Submit without checking that every host is ready.",
+    on="A type such as v6e-16, or a slice. The command runs on all its hosts, and again after a preemption.",
+    max_preemptions="With --on: how many the job survives. Defaults to 100.",
+    retries="With --on: how often a program that fails is started again. Defaults to 0.",
+    time_limit="With --on: end the job once it has run this long, over all attempts, such as 12h.",
 )
 def submit(
     cmd: str | None = None,
@@ -85,14 +89,30 @@ def submit(
     exclude: list[str] | None = None,
     wait: bool = True,
     force: bool = False,
+    on: str | None = None,
+    max_preemptions: str | None = None,
+    retries: str | None = None,
+    time_limit: str | None = None,
 ) -> int:
-    """Upload the workspace and run a command as a Ray job."""
+    """Upload the workspace and run a command as a Ray job: on the head, or with --on on a whole slice."""
     from tpustack.runs.environment import user_variables
     from tpustack.runs.ray.submit import only_type, submitted
+    from tpustack.runs.ray.submit_on import Limits, submitted_on
 
+    if not on and (max_preemptions or retries or time_limit):
+        raise ConfigError("--max-preemptions, --retries and --time-limit are for a job with --on. Add that.")
+    limits = Limits(
+        number("--max-preemptions", max_preemptions or "100", 0, 1_000_000),
+        number("--retries", retries or "0", 0, 1_000_000),
+        seconds("--time-limit", time_limit or "0"),
+    )
     text, selection = command_text(cmd), select(stack, tpu_name)
-    variables = user_variables(selection.workspace, env or (), tpu_type=only_type(selection))
-    with submitted(selection, text, variables, exclude or (), force=force) as (client, job_id):
+    if on:
+        submitting = submitted_on(selection, on, text, env or (), exclude or (), limits)
+    else:
+        variables = user_variables(selection.workspace, env or (), tpu_type=only_type(selection))
+        submitting = submitted(selection, text, variables, exclude or (), force=force)
+    with submitting as (client, job_id):
         if not wait:
             print(job_id)
             return 0
@@ -102,7 +122,7 @@ def submit(
 
 @task(tpu_name=_CLUSTER)
 def jobs(stack: str | None = None, tpu_name: str | None = None, json: bool = False) -> None:
-    """List Ray's jobs."""
+    """List Ray's jobs, and what each waits for."""
     from tpustack.runs.ray.dashboard import open_dashboard
     from tpustack.runs.ray.jobs import Jobs
 
@@ -111,10 +131,18 @@ def jobs(stack: str | None = None, tpu_name: str | None = None, json: bool = Fal
     if json:
         console.print_json(found)
         return
+    headers = ["ID", "STATUS", "USER", "STARTED", "ON", "ATTEMPTS", "PREEMPTIONS", "COMMAND"]
     rows = [
-        (j.id, j.status, j.user, time.strftime("%F %T", time.localtime(j.started)), j.command) for j in found
+        (
+            *(job.id, job.status, job.user, time.strftime("%F %T", time.localtime(job.started))),
+            *("-" if each is None else each for each in (job.on, job.attempts, job.preemptions)),
+            job.command,
+        )
+        for job in found
     ]
-    print(format_table(["ID", "STATUS", "USER", "STARTED", "COMMAND"], rows))
+    print(format_table(headers, rows))
+    for job in (job for job in found if job.waiting_for):
+        print(f"{job.id} waits for {job.waiting_for}.")
 
 
 @task(positional="job", job=_JOB, tpu_name=_CLUSTER, follow="Stream the log, and exit with the job's result.")

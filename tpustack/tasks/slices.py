@@ -25,6 +25,9 @@ def status(stack: str | None = None, tpu_name: str | None = None, json: bool = F
         print(format_rows(found.rows, known.me, known.now()), flush=True)
         for note in (note for row in found.rows for note in row.notes(known.now())):
             console.say(note)
+    for line in found.watchdog_lines(known.now()):
+        if not json or line.startswith("warning"):
+            console.say(line)
     return int(not found.is_complete)
 
 

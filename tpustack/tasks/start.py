@@ -14,7 +14,7 @@ _ANY_STACK = "The Pulumi stack. It need not be up."
 
 @task(
     positional="directory",
-    unless="--workspace",
+    unless=("--workspace",),
     directory="Where to write the Pulumi project.",
     workspace="Connect the current repository or folder to a Pulumi project instead.",
     infra="With --workspace: the Pulumi project's folder.",

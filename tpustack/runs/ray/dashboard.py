@@ -1,8 +1,9 @@
 """The way to a Ray head's dashboard, which is also its job server."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from tpustack import names
 from tpustack.errors import ConfigError, TpustackError
@@ -17,6 +18,7 @@ from tpustack.state.stack import Stack
 class Dashboard:
     url: str
     token: str | None
+    job_states: Callable[[], dict[str, Any]] = dict  # by id, of the jobs of `submit --on`
 
 
 def require_head(stack: Stack) -> None:
@@ -46,5 +48,9 @@ def _tunnel_to_head(selection: Selection, port: int) -> Iterator[Dashboard]:
     if not remote_port:
         raise TpustackError("Ray has not started on the head. `tpustack wait` says why.")
 
+    def job_states() -> dict[str, Any]:
+        with selection.transport.open([head]) as sessions:
+            return dict(sessions.all[0].ask("job_states"))
+
     with listening(port, lambda: selection.transport.port_command(head, remote_port), "--port") as bound:
-        yield Dashboard(f"http://127.0.0.1:{bound}", token)
+        yield Dashboard(f"http://127.0.0.1:{bound}", token, job_states)

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,11 @@ import requests
 
 from tpustack import clock
 from tpustack.errors import ConfigError, HostUnreachable, TpustackError
-from tpustack.runs.ray import package
 from tpustack.runs.ray.dashboard import Dashboard
 from tpustack.text import Write
 
-_VARIABLES_PREFIX = f". ./{package.SHELL_VARIABLES}; "
+ON_KEY, OUTPUT_KEY = "tpustack-on", "tpustack-output"  # in the metadata of a job of `submit --on`
+_OLD_PREFIX = ". ./.tpustack-env; "  # of a job that an earlier release has submitted
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,12 @@ class Job:
     started: float | None
     message: str
     exit_code: int | None
+    # The rest is for a job of `submit --on`.
+    on: str | None = None
+    output: str | None = None
+    attempts: int | None = None
+    preemptions: int | None = None
+    waiting_for: str | None = None
 
     @property
     def is_over(self) -> bool:
@@ -42,31 +47,29 @@ class Job:
 
 class Jobs:
     def __init__(self, dashboard: Dashboard) -> None:
+        self._read_states = dashboard.job_states
         self._url = f"{dashboard.url}/api"
         self._headers = {"Authorization": f"Bearer {dashboard.token}"} if dashboard.token else {}
         self._session = requests.Session()
         self._session.trust_env = False  # a proxy cannot reach our end of the tunnel
 
-    def submit(
-        self, archive: Path, command: str, folder: Path, *, user: str, has_variables: bool, pip: list[str]
-    ) -> str:
-        """`folder` is where, inside the archive, the command starts."""
+    def submit(self, archive: Path, entrypoint: str, metadata: dict[str, str], **options: Any) -> str:
+        """`options` are the job's `submission_id`, and more of its runtime environment."""
         content = archive.read_bytes()
         name = f"_ray_pkg_{hashlib.sha1(content).hexdigest()}.zip"
         self._call("PUT", f"packages/gcs/{name}", data=content)
-        runtime_env: dict[str, Any] = {"working_dir": f"gcs://{name}"}
-        if pip:
-            runtime_env["pip"] = {"packages": pip, "pip_check": False}
-        if folder.parts:
-            command = f"cd {shlex.quote(str(folder))} || exit; {command}"
-        if has_variables:
-            command = _VARIABLES_PREFIX + command
-            runtime_env["worker_process_setup_hook"] = package.WORKER_HOOK
-        job = {"entrypoint": command, "runtime_env": runtime_env, "metadata": {"user": user}}
+        job = {
+            "submission_id": options.pop("submission_id", None),
+            "entrypoint": entrypoint,
+            "runtime_env": {"working_dir": f"gcs://{name}", **options},
+            "metadata": metadata,
+        }
         return str(self._call("POST", "jobs/", json=job).json()["submission_id"])
 
     def all(self) -> list[Job]:
-        jobs = [_job(each) for each in self._call("GET", "jobs/").json() if each["submission_id"]]
+        listed = [each for each in self._call("GET", "jobs/").json() if each["submission_id"]]
+        states = self._read_states() if any(ON_KEY in (each["metadata"] or {}) for each in listed) else {}
+        jobs = [_job(each, states.get(each["submission_id"], {})) for each in listed]
         return sorted(jobs, key=lambda job: job.started or 0)
 
     def get(self, job_id: str) -> Job:
@@ -98,7 +101,7 @@ class Jobs:
         return self._await_end(job_id)
 
     def _await_end(self, job_id: str) -> Job:
-        for _ in clock.attempts(60, longest_pause=1):
+        for _ in clock.attempts(600, longest_pause=1):
             if (job := self.get(job_id)).is_over:
                 return job
         raise TpustackError(f"Job {job_id} is still {job.status}. See `tpustack job-logs {job_id} --follow`.")
@@ -118,15 +121,22 @@ class Jobs:
         return response
 
 
-def _job(details: dict[str, Any]) -> Job:
+def _job(details: dict[str, Any], state: dict[str, Any]) -> Job:
+    metadata, status = details.get("metadata") or {}, details["status"]
+    waiting_for = state.get("waitingFor") if status == "RUNNING" else None
     return Job(
         id=details["submission_id"],
-        status=details["status"],
-        command=details["entrypoint"].removeprefix(_VARIABLES_PREFIX),
-        user=(details.get("metadata") or {}).get("user", ""),
+        status="PENDING" if waiting_for else status,
+        command=metadata.get("command") or details["entrypoint"].removeprefix(_OLD_PREFIX),
+        user=metadata.get("user", ""),
         started=details.get("start_time") and details["start_time"] / 1000,
         message=details.get("message") or "",
         exit_code=details.get("driver_exit_code"),
+        on=metadata.get(ON_KEY),
+        output=metadata.get(OUTPUT_KEY),
+        attempts=state.get("attempts", 0) if ON_KEY in metadata else None,
+        preemptions=state.get("preemptions", 0) if ON_KEY in metadata else None,
+        waiting_for=waiting_for,
     )
 
 

@@ -1,51 +1,91 @@
 """The workspace as the archive that a Ray job runs in."""
 
 import json
+import os
 import shlex
 import zipfile
 from collections.abc import Iterable, Mapping
-from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from pathspec import GitIgnoreSpec
 
+from tpustack import bundle
+from tpustack.config.workspace import Workspace
 from tpustack.errors import ConfigError
+from tpustack.runs.ray.carried import host, plain
 from tpustack.runs.snapshot import list_files
 
 LARGEST_UPLOAD_BYTES = 100 * 2**20  # the largest body that Ray's job server takes
 
-# Ray shows a job's own `env_vars` in its job list, and passes them to workers as arguments.
-# So variables travel as files: one for the entry point's shell, and one for a hook in each worker.
-SHELL_VARIABLES = ".tpustack-env"
-WORKER_HOOK = "_tpustack_env.load"
+_PLAIN = "_tpustack_job"
+_FOR_A_SLICE = ("clock.py", "text.py", "runner/*.py", "runs/output.py", "runs/ray/carried/*.py")
 
 
-def write_archive(archive: Path, root: Path, excludes: Iterable[str], variables: Mapping[str, str]) -> None:
-    """Holds what `sync` would send. Ray's own packer would drop tracked files that match .gitignore."""
-    excluded = GitIgnoreSpec.from_lines(excludes)
-    # Ray unpacks no symlinks, so a link to a file is sent as that file.
-    sizes = {
-        name: (root / name).stat().st_size
-        for name in list_files(root)
-        if not excluded.match_file(name) and (root / name).is_file()
+def pack_plain(
+    archive: Path, workspace: Workspace, excludes: Iterable[str], command: str, variables: Mapping[str, str]
+) -> str:
+    """Returns the entry point. Ray unpacks no symlinks, so a link to a file is sent as that file."""
+    root = workspace.root
+    files = {name: root / name for name in _listed(root, excludes) if (root / name).is_file()}
+    job = {
+        "variables": dict(variables),
+        "folder": str(workspace.cwd.relative_to(root)),
+        "executables": [name for name, file in files.items() if file.stat().st_mode & 0o100],
+        # Python puts a script's folder on the driver's import path, and Ray does not pass that on.
+        "script_folders": [os.path.dirname(word) for word in command.split() if word.endswith(".py")][:1],
     }
+    if own := files.pop("sitecustomize.py", None):
+        files[f"{plain.OWN_SITECUSTOMIZE}.py"] = own
+    ours = {
+        "sitecustomize.py": f"import {_PLAIN}\n\n{_PLAIN}.at_start()\n",
+        f"{_PLAIN}.py": Path(plain.__file__).read_text(),
+        f"{_PLAIN}.json": json.dumps(job),
+    }
+    _write(archive, "", files, ours)
+    return shlex.join(["python", "-m", _PLAIN, command])
+
+
+def pack_for_a_slice(
+    archive: Path, workspace: Workspace, excludes: Iterable[str], job: dict[str, Any]
+) -> str:
+    """Returns the entry point. The hosts make the workspace anew, with its modes and symlinks."""
+    everything = {name: workspace.root / name for name in _listed(workspace.root, excludes)}
+    links = {name: file for name, file in everything.items() if file.is_symlink()}
+    modes = {
+        name: None if name in links else file.stat().st_mode & 0o777 for name, file in everything.items()
+    }
+    ours: dict[str, str | bytes] = {
+        **bundle.sources(*_FOR_A_SLICE),
+        **{f"{host.WORKSPACE}/{name}": os.fsencode(os.readlink(file)) for name, file in links.items()},
+        host.JOB_FILE: json.dumps({**job, "modes": modes}),
+    }
+    files = {name: file for name, file in everything.items() if name not in links}
+    _write(archive, f"{host.WORKSPACE}/", files, ours)
+    return "exec python -m tpustack.runs.ray.carried.driver"
+
+
+def _listed(root: Path, excludes: Iterable[str]) -> list[str]:
+    """What `sync` would send. Ray's own packer would drop tracked files that match .gitignore."""
+    excluded = GitIgnoreSpec.from_lines(excludes)
+    return [name for name in list_files(root) if not excluded.match_file(name)]
+
+
+def _write(archive: Path, prefix: str, files: Mapping[str, Path], ours: Mapping[str, str | bytes]) -> None:
+    sizes = {name: file.stat().st_size for name, file in files.items()}
     _refuse_if_too_large(sum(sizes.values()), sizes)
     with zipfile.ZipFile(
         archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
     ) as packed:
-        for name in sizes:
-            try:
-                packed.write(root / name, name)
-            except UnicodeError:
-                raise ConfigError(
-                    f"Ray cannot take the file name {name!a}. Rename it, or use --exclude."
-                ) from None
-        if variables:
-            packed.writestr(
-                SHELL_VARIABLES, "".join(f"export {n}={shlex.quote(v)}\n" for n, v in variables.items())
-            )
-            packed.writestr("_tpustack_env.json", json.dumps(dict(variables)))
-            packed.writestr("_tpustack_env.py", files(__package__).joinpath("worker_hook.py").read_text())
+        try:
+            for name, file in files.items():
+                packed.write(file, prefix + name)
+            for name, content in ours.items():
+                packed.writestr(name, content)
+        except UnicodeError:
+            raise ConfigError(
+                f"Ray cannot take the file name {name!a}. Rename it, or use --exclude."
+            ) from None
     _refuse_if_too_large(archive.stat().st_size, sizes)
 
 

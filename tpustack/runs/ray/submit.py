@@ -28,7 +28,9 @@ def submitted(
     workspace, workload = selection.workspace, selection.ray_cluster()
     with tempfile.TemporaryDirectory() as scratch:
         archive = Path(scratch, "workspace.zip")
-        package.write_archive(archive, workspace.root, [*workspace.excludes, *excludes], variables)
+        entrypoint = package.pack_plain(
+            archive, workspace, [*workspace.excludes, *excludes], command, variables
+        )
         if not force:
             try:
                 _check_workload(selection, workload) if workload else _check_slices(selection)
@@ -36,15 +38,9 @@ def submitted(
                 advice = "Nothing was submitted. Run `tpustack wait`, or submit with --force."
                 raise TpustackError(f"{error}\n{advice}") from None
         with open_dashboard(selection) as dashboard:
-            jobs, folder = Jobs(dashboard), workspace.cwd.relative_to(workspace.root)
-            job_id = jobs.submit(
-                archive,
-                command,
-                folder,
-                user=getpass.getuser(),
-                has_variables=bool(variables),
-                pip=workload.pip if workload else [],
-            )
+            pip = {"pip": {"packages": workload.pip, "pip_check": False}} if workload and workload.pip else {}
+            jobs = Jobs(dashboard)
+            job_id = jobs.submit(archive, entrypoint, {"user": getpass.getuser(), "command": command}, **pip)
             archive.unlink()  # it holds the variables
             yield jobs, job_id
 
@@ -77,7 +73,8 @@ def _check_slices(selection: Selection) -> None:
     require_ready([health for health in healths if health.hosts or isinstance(health.group, Head)])
     for health in healths:
         if not health.hosts:
-            selection.report(f"warning: {health.headline}. A job that needs it will wait.")
+            why = health.failure or f"{health.headline}."
+            selection.report(f"warning: {why} A job that needs it will wait.")
         runs = [holder for host in health.hosts for holder in host.holders if holder.get("ours")]
         if health.lease:
             selection.report(

@@ -3,9 +3,12 @@
 from tpustack import clock, names
 from tpustack.backends.base import SliceSpec
 from tpustack.errors import ConfigError, SliceLost
-from tpustack.slices.gate import Gate, Order, Why
+from tpustack.slices.gate import Gate
 from tpustack.slices.requests import request_slice
 from tpustack.slices.tenures.base import Tenure
+from tpustack.slices.verdict import Order, Why
+from tpustack.slices.watchdog import Store
+from tpustack.slices.watchdog_files import RECOVERING, RESTING
 
 
 class Declared(Tenure):
@@ -17,6 +20,28 @@ class Declared(Tenure):
         raise ConfigError(
             f"{self.group.name} is in the stack's config, and lives until it is removed from there."
         )
+
+    def require_granted(self) -> None:
+        try:
+            super().require_granted()
+        except SliceLost as lost:
+            bucket, name = self.stack.inventory.watchdog_bucket, self.group.name
+            if not (self.group.recover and bucket):
+                raise
+            mode = Store(self.stack.inventory.cloud, bucket).activity().mode_of(self.group.cloud_name)
+            if mode == RESTING:
+                raise SliceLost(
+                    f"Slice {name} was idle, so it was given back and does not bill. `tpustack submit --on "
+                    f"{name}` or `tpustack heal --tpu-name {name}` requests it again.",
+                    state="given back",
+                ) from None
+            if mode == RECOVERING or (mode is None and lost.state.startswith("preempted")):
+                raise SliceLost(
+                    f"Slice {name} is lost: {lost.state}. The watchdog requests it again, and `tpustack heal "
+                    f"--tpu-name {name}` does so at once.",
+                    state="recovering",
+                ) from None
+            raise
 
     def heal(self, timeout: int) -> bool:
         """Repeats the last `up`'s request, so state stays true and no edit to the config slips in."""

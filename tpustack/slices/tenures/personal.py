@@ -256,6 +256,7 @@ class Personal(Tenure):
             tpu,
             packages=settings.packages,
             apt_packages=settings.apt_packages,
+            reports_idleness=bool(slice_.idle_timeout),
         )
         return SliceSpec(
             name=slice_.cloud_name,

@@ -1,0 +1,306 @@
+"""The watchdog's decisions, on the fake cloud."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.declared import Declared, shipped
+from tests.support.fake_cloud import ZONE, kill, spec
+from tests.support.team import HOUR, Team
+from tpustack.errors import ConfigError, SliceLost
+from tpustack.slices import allocations
+from tpustack.state.inventory import Inventory
+from tpustack.watchdog import packing
+
+RECOVER = {"recover": True}
+IDLE = {"recover": True, "idleTimeout": 1800, "inRay": True}
+CREATE = "POST /tpu/v2/projects/test-project/locations/us-east5-a/queuedResources"
+
+
+def team_with(cloud, **slices):
+    team = Team(cloud, has_watchdog=True).up(**slices)
+    cloud.settle()
+    return team
+
+
+def states(cloud):
+    return {each["name"].rpartition("/")[2]: each["state"]["state"] for each in cloud.messages()}
+
+
+def creates(cloud):
+    return cloud.world.calls.count(CREATE)
+
+
+def test_only_a_slice_with_recover_comes_back_and_pulumi_sees_no_change(cloud):
+    team = team_with(cloud, dev=RECOVER, other={})
+    for node_state in ("PREEMPTED", "TERMINATED", "PREEMPTED"):
+        cloud.preempt(node_state=node_state)
+        with (
+            pytest.raises(SliceLost, match="The watchdog requests it again"),
+            team.laptop().task() as directory,
+        ):
+            directory.tenure(directory.resolve("dev")).require_granted()
+        assert team.laptop().sweep() == []
+        team.watchdog.run_for(60)
+        assert states(cloud)["s-dev"] == "ACTIVE"
+    cloud.preempt("s-other")
+    team.watchdog.run_for(HOUR)
+    assert states(cloud) == {"s-dev": "ACTIVE", "s-other": "SUSPENDED"}
+    before = len(cloud.world.calls)
+    team.up(dev=RECOVER)
+    assert not [each for each in cloud.world.calls[before:] if "s-other" not in each and each[:3] != "GET"]
+
+
+def test_it_backs_off_in_a_stockout_and_leaves_no_dead_request(cloud):
+    team = team_with(cloud, dev=RECOVER)
+    cloud.settings.stockouts = {ZONE: "fail"}
+    cloud.preempt()
+    team.watchdog.run_for(4 * HOUR)
+    assert 8 <= creates(cloud) <= 15
+    cloud.settings.stockouts = {}
+    team.watchdog.run_for(HOUR)
+    assert states(cloud) == {"s-dev": "ACTIVE"}
+
+
+@pytest.mark.parametrize(
+    ("weather", "edits", "why"),
+    [
+        ({"quota": {"v6e": (0, 0)}}, {}, "Quota exceeded"),
+        ({"closed_queues": ["v6e-16"]}, {}, "permission to submit"),
+        ({"failure": (9, "Billing is disabled")}, {}, "Billing"),
+        ({"stockouts": {ZONE: "queue"}}, {"queueDeadlineSeconds": 600}, "queueDeadline has passed"),
+    ],
+)
+def test_it_stops_at_what_cannot_pass_until_someone_heals(cloud, weather, edits, why):
+    team, fair = team_with(cloud, dev=RECOVER | edits), {key: getattr(cloud.settings, key) for key in weather}
+    vars(cloud.settings).update(weather)
+    cloud.preempt()
+    team.watchdog.run_for(HOUR)
+    vars(cloud.settings).update(fair)
+    team.watchdog.run_for(2 * HOUR)
+    assert (cloud.names(), creates(cloud) <= 4) == ([], True)
+    assert why in team.watchdog.activity().last_action("s-dev")["text"]
+    team.laptop().heal("dev")
+    team.watchdog.run_for(60)
+    cloud.preempt()
+    team.watchdog.run_for(60)
+    assert states(cloud) == {"s-dev": "ACTIVE"}
+
+
+def test_what_was_deleted_by_hand_or_is_a_strangers_is_left_alone(cloud):
+    team = team_with(cloud, dev=RECOVER, taken=RECOVER)
+    for name in ("s-dev", "s-taken"):
+        cloud.world.tpu.delete(cloud.api.resource_id(ZONE, name), force=True)
+    team.watchdog.run()
+    cloud.settle()
+    cloud.post(spec("taken", owner="them"))
+    cloud.settle()
+    cloud.preempt("s-taken")
+    team.watchdog.run_for(HOUR)
+    assert states(cloud) == {"s-taken": "SUSPENDED"}
+
+
+@pytest.mark.parametrize("removal", [Team.destroy, Team.up, lambda team: team.up(dev={"zone": "us-east1-d"})])
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_removal_waits_for_a_request_that_is_under_way(cloud, removal, is_killed):
+    team = team_with(cloud, dev=RECOVER)
+    cloud.preempt()
+    cloud.settle()
+    if is_killed:  # its request arrives minutes later
+        late, arrives, sleep = [], cloud.time + 200, cloud.sleep
+        cloud.once(CREATE, lambda: late.append(spec("dev", team.stack_id)) or kill())
+        team.watchdog.run()
+        cloud.patch.setattr("tpustack.clock.sleep", lambda seconds: (sleep(seconds), deliver()))
+
+        def deliver():
+            if late and cloud.time > arrives:
+                cloud.post(late.pop())
+
+        removal(team)
+        assert late == []
+    else:
+        cloud.once(CREATE, lambda: removal(team))
+        team.watchdog.run()
+    team.watchdog.run_for(HOUR)
+    assert [each["name"] for each in cloud.messages() if ZONE in each["name"]] == []
+
+
+def test_an_idle_slice_is_given_back_until_a_job_or_heal_wants_it(cloud):
+    team = team_with(cloud, dev=IDLE, other=IDLE)
+    watchdog = team.watchdog
+
+    def weather(*wanted):
+        return lambda: [
+            watchdog.head_says(wanted=wanted),
+            *(watchdog.hosts_say(f"s-{each}", 1800) for each in ("dev", "other")),
+        ]
+
+    watchdog.run_for(HOUR, weather())
+    assert cloud.names() == []
+    team.up(dev=IDLE | {"labels": {**spec("dev", team.stack_id).labels, "new": "label"}}, other=IDLE)
+    assert cloud.names() == []
+    with pytest.raises(SliceLost, match="given back and does not bill"), team.laptop().task() as directory:
+        directory.tenure(directory.resolve("dev")).require_granted()
+    watchdog.run_for(HOUR, weather("s-dev", "s-unknown"))
+    assert states(cloud) == {"s-dev": "ACTIVE"}
+    assert cloud.api.get(ZONE, "s-dev").spec.labels["new"] == "label"
+    team.laptop().heal("other")
+    watchdog.run_for(HOUR, weather())
+    team.up(dev={}, other=IDLE)
+    assert cloud.names() == ["s-dev"]
+
+
+@pytest.mark.parametrize(
+    "odd_one",
+    [
+        1799,
+        None,
+        "",
+        "[]",
+        {"at": 0, "idle": 9999},
+        {"at": 10**12, "idle": 9999},
+        {"idle": "long"},
+        '{"at": NaN}',
+    ],
+)
+def test_one_host_that_is_busy_silent_or_garbled_keeps_the_slice(cloud, odd_one):
+    watchdog = team_with(cloud, dev=IDLE).watchdog
+    watchdog.run_for(
+        HOUR, lambda: (watchdog.head_says(), watchdog.hosts_say("s-dev", 9999, 9999, odd_one, 9999))
+    )
+    assert states(cloud) == {"s-dev": "ACTIVE"}
+    warnings = [line for line in watchdog.activity().lines({}, cloud.time) if "counts as busy" in line]
+    assert len(warnings) == (odd_one != 1799)
+
+
+@pytest.mark.parametrize("head", [None, 60])
+def test_a_silent_head_or_a_plain_job_keeps_a_slice_of_ray(cloud, head):
+    watchdog = team_with(cloud, dev=IDLE, alone=IDLE | {"inRay": False}).watchdog
+    watchdog.run_for(
+        HOUR,
+        lambda: [
+            head and watchdog.head_says(head),
+            *(watchdog.hosts_say(each, 9999) for each in cloud.names()),
+        ],
+    )
+    assert cloud.names() == ["s-dev"]
+
+
+def test_a_host_cannot_speak_for_another_slice(cloud):
+    watchdog = team_with(cloud, dev=IDLE, other=IDLE, fixed=RECOVER).watchdog
+    lie = {"idle": 10**9, "wanted": ["s-other"], "name": "s-dev"}
+    watchdog.run_for(
+        HOUR,
+        lambda: [
+            watchdog.head_says(),
+            watchdog.hosts_say("s-other", 9999),
+            watchdog.hosts_say("s-fixed", lie),
+        ],
+    )
+    assert cloud.names() == ["s-dev", "s-fixed"]
+
+
+def test_a_slice_that_was_not_given_back_after_all_is_still_recovered(cloud):
+    watchdog = team_with(cloud, dev=IDLE).watchdog
+    cloud.fail("DELETE /tpu", "ABORTED")
+    watchdog.head_says(), watchdog.hosts_say("s-dev", 9999)
+    watchdog.run()
+    watchdog.run_for(60, lambda: watchdog.hosts_say("s-dev", 0))
+    cloud.preempt()
+    watchdog.run_for(60)
+    assert states(cloud) == {"s-dev": "ACTIVE"}
+
+
+def test_a_slice_that_was_given_back_returns_when_its_idle_timeout_goes(cloud):
+    team = team_with(cloud, dev=IDLE)
+    team.watchdog.run_for(60, lambda: [team.watchdog.head_says(), team.watchdog.hosts_say("s-dev", 9999)])
+    assert cloud.names() == []
+    team.up(dev=RECOVER).watchdog.run_for(60)
+    assert states(cloud) == {"s-dev": "ACTIVE"}
+
+
+def test_a_request_that_vanishes_before_it_is_accepted_is_made_again(cloud):
+    watchdog = team_with(cloud, dev=RECOVER).watchdog
+    cloud.preempt()
+    cloud.settle()
+    cloud.once(CREATE, lambda: setattr(cloud.settings, "step_seconds", HOUR), after=True)
+    watchdog.run_for(600)
+    assert states(cloud) == {"s-dev": "CREATING"}
+    cloud.world.tpu._queued.clear()
+    cloud.settings.step_seconds = 0.2
+    watchdog.run_for(600)
+    assert states(cloud) == {"s-dev": "ACTIVE"}
+
+
+def test_a_personal_slice_is_released_when_idle_also_after_a_heal(cloud):
+    team = team_with(cloud)
+    laptop, watchdog = team.laptop(), team.watchdog
+    kept = laptop.allocate("kept")
+    cloud.preempt(laptop.allocate(idle=600).cloud_name)
+    laptop.heal()
+    watchdog.run_for(HOUR, lambda: [watchdog.hosts_say(each, 600) for each in cloud.names()])
+    assert cloud.names() == [kept.cloud_name]
+    assert [each.name for each in laptop.records()] == ["kept"]
+
+
+def test_idle_needs_a_watchdog(team):
+    with pytest.raises(ConfigError, match="needs a watchdog"):
+        allocations.idle_timeout(Inventory.from_output(team.inventory), 3600)
+
+
+def test_its_silence_and_its_failures_are_told(cloud):
+    watchdog = team_with(cloud, dev=RECOVER).watchdog
+    assert "has not run yet" in watchdog.activity().lines({}, cloud.time)[0]
+    cloud.fail("GET /tpu", "PERMISSION_DENIED", message="No right")
+    assert watchdog.run() == ["s-dev: No right"]
+    assert watchdog.activity().lines({}, cloud.time + 30)[1:] == [
+        "warning: The watchdog failed at s-dev: No right"
+    ]
+    assert "is silent" in watchdog.activity().lines({}, cloud.time + HOUR)[1]
+
+
+def test_its_role_has_what_it_calls_and_no_more(cloud):
+    team = team_with(cloud, dev=IDLE)
+    watchdog, mine = team.watchdog, team.laptop().allocate(idle=600).cloud_name
+    cloud.world.calls.clear()
+    watchdog.run_for(
+        300, lambda: [watchdog.head_says(), *(watchdog.hosts_say(each, 9999) for each in ("s-dev", mine))]
+    )
+    cloud.settings.closed_queues = ["v6e-16"]
+    watchdog.run_for(300, lambda: watchdog.head_says(wanted=["s-dev"]))
+    rights = {
+        "GET /tpu/.*/operations/": "tpu.operations.get",
+        "GET /tpu/|POST /tpu/.*:getGuestAttributes": "tpu.nodes.get",
+        "POST /tpu/": "tpu.nodes.create",
+        "DELETE /tpu/": "tpu.nodes.delete",
+        "GET /compute/.*/getGuestAttributes": "compute.instances.getGuestAttributes",
+        "GET /cloudscheduler/.*/jobs$": "cloudscheduler.jobs.list",
+        "DELETE /cloudscheduler/": "cloudscheduler.jobs.delete",
+        f".* /storage/.*/b/{watchdog.bucket}/": None,
+    }
+    used = {
+        next(right for pattern, right in rights.items() if re.match(pattern, call))
+        for call in cloud.world.calls
+    }
+    cloud.patch.undo()
+    slices = {"dev": {"type": "v6e-16", "recover": True, "idleTimeout": "30m"}}
+    roles = Declared(shipped("dev-east5", {"tpustack:slices": slices})).all(":IAMCustomRole")
+    (role,) = [each for each in roles if "watchdog" in each["roleId"]]
+    assert set(role["permissions"]) == used - {None}
+
+
+def test_its_code_fits_in_a_variable_of_cloud_run():
+    assert max(map(len, packing.variables({}).values())) < 32_000
+
+
+def test_what_this_release_stores_is_acted_on(cloud):
+    stored = Path(__file__).parents[1] / "data/stored/1-with-watchdog"
+    team = team_with(cloud)
+    for name in ("state.json", "requests/s-dev"):
+        text = (stored / name).read_text().replace("0123456789abcdef", team.stack_id)
+        cloud.world.storage.insert(team.bucket, name, json.loads(text))
+    assert team.watchdog.activity().mode_of("s-dev") == "resting"
+    team.watchdog.run_for(60, lambda: team.watchdog.head_says(wanted=["s-dev"]))
+    assert states(cloud) == {"s-dev": "ACTIVE"}

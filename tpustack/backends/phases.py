@@ -1,0 +1,40 @@
+"""How a request stands, in any API. The watchdog takes this along, so it needs only the standard library."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Phase(StrEnum):
+    QUEUED = "queued"
+    PROVISIONING = "provisioning"
+    ACTIVE = "active"
+    PREEMPTED = "preempted"
+    FAILED = "failed"
+    DELETING = "deleting"
+    UNKNOWN = "unknown"  # a state newer than this code; it counts as alive
+
+    @property
+    def is_dead(self) -> bool:
+        return self in (Phase.PREEMPTED, Phase.FAILED, Phase.DELETING)
+
+    @property
+    def is_pending(self) -> bool:
+        return self in (Phase.QUEUED, Phase.PROVISIONING)
+
+    @property
+    def is_granted(self) -> bool:
+        return not (self.is_dead or self is Phase.QUEUED)
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    may_pass: bool  # whether asking the same zone again can help
+    is_quota: bool = False
+
+
+def own_words(message: str, project: str) -> str:
+    """Google's message in lowercase, without the names in it: a slice may be called fix-billing."""
+    names = rf"""'[^']*'|"[^"]*"|\S*\w[-/]\w\S*|\bproject:? {re.escape(project)}\b"""
+    return re.sub(names, " ", message.lower())

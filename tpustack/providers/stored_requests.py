@@ -1,0 +1,33 @@
+"""The requests that the watchdog may replay, as a Pulumi resource.
+
+It depends on the slices. So a request is stored only once its slice is in Pulumi's state, and `destroy`
+withdraws them all before it deletes any.
+"""
+
+from pulumi.dynamic import CreateResult, DiffResult, UpdateResult
+from pulumi.runtime.rpc import contains_unknowns
+
+from tpustack.providers.base import Props, Provider, changed, cloud_of
+from tpustack.slices.watchdog import Store
+
+
+class StoredRequestsProvider(Provider):
+    def create(self, props: Props) -> CreateResult:
+        _store(props).keep_only(props.get("requests") or [])
+        return CreateResult(props["bucket"], props)
+
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        """Asks the bucket: a slice withdraws its own request when it is replaced."""
+        is_edited = contains_unknowns(news) or changed(olds, news, ["bucket", "requests"])
+        return DiffResult(changes=bool(is_edited or _store(news).differences(news.get("requests") or [])))
+
+    def update(self, _id: str, _olds: Props, news: Props) -> UpdateResult:
+        _store(news).keep_only(news.get("requests") or [])
+        return UpdateResult(news)
+
+    def delete(self, _id: str, props: Props) -> None:
+        _store(props).keep_only([])
+
+
+def _store(props: Props) -> Store:
+    return Store(cloud_of(props), props["bucket"])

@@ -1,0 +1,86 @@
+"""For a plain job: gives its driver and its tasks the same variables, folder and import path.
+
+Ray shows a job's `env_vars` in its job list, and refuses a program whose own `runtime_env` has a key of the
+job's. So nothing travels that way. The archive is on every worker's PYTHONPATH, and Python finds this module
+there through `sitecustomize`.
+"""
+
+import codecs
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+_APPLIED = "TPUSTACK_JOB_APPLIED"
+OWN_SITECUSTOMIZE = "_tpustack_own_sitecustomize"  # where the workspace's own has gone
+
+
+def enter(kept: "set[str]") -> None:
+    """Changes this process, for the programs that it starts. Variables that are `kept` stay as they are."""
+    job = json.loads(Path(__file__).with_suffix(".json").read_text())
+    for name in job["executables"]:  # Ray unpacks no modes
+        (ROOT / name).chmod(0o755)
+    (folder := ROOT / job["folder"]).mkdir(parents=True, exist_ok=True)
+    os.chdir(folder)
+    variables = {name: value for name, value in job["variables"].items() if name not in kept}
+    paths = [*job["variables"].get("PYTHONPATH", "").split(":"), *job["script_folders"], "."]
+    inherited = os.environ.get("PYTHONPATH", "").split(":")
+    import_path = dict.fromkeys(os.path.abspath(each) for each in [*paths, *inherited, str(ROOT)] if each)
+    os.environ.update(variables, PWD=str(folder), PYTHONPATH=":".join(import_path))
+
+
+def at_start() -> None:
+    """A worker starts over, because Python and the loader read some variables only at their start."""
+    argv = Path("/proc/self/cmdline").read_bytes().split(b"\0")[:-1]
+    is_worker = any(word.endswith(b"/default_worker.py") for word in argv[:3])
+    is_supervisor = os.environ.get("RAY_WORKER_NICENESS") == "0"  # Ray's own, which starts `main`
+    if is_worker and not is_supervisor and os.environ.get(_APPLIED) != str(os.getpid()):
+        enter(_set_by_the_task())
+        os.environ[_APPLIED] = str(os.getpid())
+        os.execv(sys.executable, [os.fsencode(sys.executable), *argv[1:]])
+    elsewhere = [each for each in sys.path if Path(each).resolve() != ROOT]
+    shadowed = PathFinder.find_spec(OWN_SITECUSTOMIZE) or PathFinder.find_spec("sitecustomize", elsewhere)
+    if shadowed and shadowed.loader:
+        shadowed.loader.exec_module(module_from_spec(shadowed))
+
+
+def _set_by_the_task() -> "set[str]":
+    """What this worker has not inherited from its raylet. Asking Ray this early crashes the worker."""
+    pid = os.getppid()
+    while pid > 1 and Path(f"/proc/{pid}/comm").read_text() != "raylet\n":
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    inherited = os.fsdecode(Path(f"/proc/{pid if pid > 1 else os.getppid()}/environ").read_bytes()).split(
+        "\0"
+    )
+    return {name for name, value in os.environ.items() if f"{name}={value}" not in inherited}
+
+
+def main(command: str) -> int:
+    """Passes the output on as UTF-8, because at any other byte Ray serves none of the log."""
+    enter(set())
+    process = subprocess.Popen(command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # Ray signals the command too, and its last words count
+    assert process.stdout
+    decoder, output = codecs.getincrementaldecoder("utf-8")("backslashreplace"), process.stdout.fileno()
+    left = 2**20  # after the command's end: what a pipe can hold, and not all that a daemon may write
+    while left > 0:
+        has_ended = process.poll() is not None
+        if select.select([output], [], [], 0 if has_ended else 0.2)[0]:
+            data = os.read(output, 65536)
+            left = left - len(data) * has_ended if data else 0
+            sys.stdout.buffer.write(decoder.decode(data).encode())
+            sys.stdout.flush()
+        elif has_ended:
+            break
+    sys.stdout.buffer.write(decoder.decode(b"", final=True).encode())
+    return 128 - status if (status := process.wait()) < 0 else status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

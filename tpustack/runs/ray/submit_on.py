@@ -1,0 +1,131 @@
+"""Submits a plain program as a job that takes a whole slice, and starts again after a preemption."""
+
+import getpass
+import secrets
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tpustack import catalog, paths
+from tpustack.errors import ConfigError, suggestion
+from tpustack.model import Host, Slice
+from tpustack.runs.environment import placement_variables, user_variables
+from tpustack.runs.ray import package
+from tpustack.runs.ray.carried.host import FIRST_ADDRESS
+from tpustack.runs.ray.carried.turns import SLICES_KEY
+from tpustack.runs.ray.dashboard import open_dashboard, require_head
+from tpustack.runs.ray.jobs import ON_KEY, OUTPUT_KEY, Jobs
+from tpustack.slices.selection import Selection
+from tpustack.state.inventory import Inventory
+
+# Google gives a preempted host up to 30 s to shut down. The local cloud cuts the power.
+_SETTLE_SECONDS, _LOCAL_SETTLE_SECONDS = 40, 3
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_preemptions: int = 100
+    retries: int = 0
+    seconds: int | None = None
+
+
+def slices_for(inventory: Inventory, typed: str) -> list[Slice]:
+    """A multislice is taken only by its name."""
+    in_ray, wanted = [each for each in inventory.slices.values() if each.ray], typed.strip().lower()
+    if named := inventory.slices.get(wanted):
+        if not named.ray:
+            raise ConfigError(
+                f"--on: {wanted} does not belong to Ray. Remove its `ray: false`, or use `execute`."
+            )
+        return [named]
+    with suppress(ValueError, ConfigError):
+        wanted = catalog.accelerator(wanted).name
+    if found := [each for each in in_ray if each.type == wanted and each.count == 1]:
+        return found
+    choices = [
+        *dict.fromkeys(each.type for each in in_ray if each.count == 1),
+        *(each.name for each in in_ray),
+    ]
+    advice = (
+        suggestion(wanted, choices) if choices else "Declare one under tpustack:slices, and run `pulumi up`."
+    )
+    raise ConfigError(f"--on: No slice of stack {inventory.stack} that belongs to Ray is {typed}. {advice}")
+
+
+def output_of(inventory: Inventory, job_id: str) -> str | None:
+    return inventory.outputs and f"{inventory.outputs}/{job_id}"
+
+
+@contextmanager
+def submitted_on(
+    selection: Selection,
+    on: str,
+    command: str,
+    env_flags: Sequence[str],
+    excludes: Sequence[str],
+    limits: Limits,
+) -> Iterator[tuple[Jobs, str]]:
+    """The new job's id, and a client that stays connected."""
+    workspace, stack, job_id = selection.workspace, selection.stack, f"job-{secrets.token_hex(4)}"
+    if selection.ray_cluster():
+        raise ConfigError("--on takes a slice of the Ray head's. On GKE, leave it out.")
+    require_head(stack)
+    try:
+        slices = slices_for(stack.inventory, on)
+    except ConfigError:  # a colleague may have added it
+        slices = slices_for(stack.refresh(), on)
+    user, output = getpass.getuser(), output_of(stack.inventory, job_id)
+    if not output:
+        selection.report(
+            "warning: The job gets no TPUSTACK_OUTPUT, and what it writes on the hosts is lost with them. "
+            "Set tpustack:outputBucket, and run `pulumi up`."
+        )
+    elif not output.startswith("gs://"):
+        Path(output).mkdir(parents=True)
+    of_the_job = {"TPUSTACK_JOB": job_id, **({"TPUSTACK_OUTPUT": output} if output else {})}
+    job = {
+        "id": job_id,
+        "command": command,
+        "variables": of_the_job | user_variables(workspace, env_flags, tpu_type=slices[0].type),
+        "setup": workspace.setup if workspace.has_setup else "",
+        "folder": f"workspaces/{paths.short_hash(user, workspace.root)}",
+        "cwd": str(workspace.cwd.relative_to(workspace.root)),
+        "type": slices[0].type,
+        "slices": [_described(each) for each in slices],
+        "grace": workspace.stop_grace,
+        "settleSeconds": _LOCAL_SETTLE_SECONDS if stack.inventory.cloud.emulator else _SETTLE_SECONDS,
+        "maxPreemptions": limits.max_preemptions,
+        "retries": limits.retries,
+        "timeLimit": limits.seconds,
+    }
+    metadata = {
+        "user": user,
+        "command": command,
+        ON_KEY: on.strip().lower(),
+        SLICES_KEY: " ".join(each.cloud_name for each in slices),
+        **({OUTPUT_KEY: output} if output else {}),
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = Path(scratch, "workspace.zip")
+        entrypoint = package.pack_for_a_slice(archive, workspace, [*workspace.excludes, *excludes], job)
+        with open_dashboard(selection) as dashboard:
+            jobs, patience = Jobs(dashboard), {"RAY_JOB_STOP_WAIT_TIME_S": str(workspace.stop_grace + 15)}
+            jobs.submit(archive, entrypoint, metadata, submission_id=job_id, env_vars=patience)
+            archive.unlink()  # it holds the variables
+            yield jobs, job_id
+
+
+def _described(slice_: Slice) -> dict[str, Any]:
+    """`parts` are the names that Ray knows the slices of a multislice by."""
+    per_part, name = slice_.host_count // slice_.count, slice_.cloud_name
+    hosts = [Host(slice_, each, each // per_part, FIRST_ADDRESS, "") for each in range(slice_.host_count)]
+    return {
+        "name": slice_.name,
+        "cloudName": name,
+        "parts": [name] if slice_.count == 1 else [f"{name}-{part}" for part in range(slice_.count)],
+        "hostsPerPart": per_part,
+        "placements": [placement_variables(hosts, host) for host in hosts],
+    }
