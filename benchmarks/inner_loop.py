@@ -65,15 +65,15 @@ def milliseconds(contender: Callable[[], object]) -> float:
     return (time.perf_counter() - started) * 1000
 
 
-def medians(repo: Repo, *contenders: Callable[[], object]) -> list[float]:
+def medians(repo: Repo, *contenders: Callable[[], object], samples: int = SAMPLES) -> list[float]:
     """They take turns, so a drift in the machine's speed falls on all alike."""
-    samples: list[list[float]] = [[] for _ in contenders]
-    for _ in range(1 + SAMPLES):
-        for contender, times in zip(contenders, samples, strict=True):
+    taken: list[list[float]] = [[] for _ in contenders]
+    for _ in range(1 + samples):
+        for contender, times in zip(contenders, taken, strict=True):
             edit(repo)
             time.sleep(0.1)  # for what the last one has left to do
             times.append(milliseconds(contender))
-    return [statistics.median(times[1:]) for times in samples]
+    return [statistics.median(times[1:]) for times in taken]
 
 
 def usage(repo: Repo, *arguments: str) -> tuple[float, float]:

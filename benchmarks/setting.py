@@ -18,7 +18,7 @@ from tpustack.transport.openssh import ssh_command
 
 ROUND_TRIP_SECONDS = 0.04
 HOME_BITS_A_SECOND, OFFICE_BITS_A_SECOND = 20e6, 1e9
-_EDITED = "train.py"
+EDITED = "train.py"
 _LARGEST_SOURCE_BYTES = 100_000  # larger ones are mostly generated tables
 
 
@@ -29,13 +29,13 @@ def fill(repo: Repo, files: int) -> None:
     random.Random(0).shuffle(sources)
     for number, source in enumerate(islice(cycle(sources), files)):
         repo.write(f"p{number // len(sources)}/{source.relative_to(packages)}", source.read_bytes())
-    repo.write(_EDITED, Path(os.__file__).read_bytes())
+    repo.write(EDITED, Path(os.__file__).read_bytes())
     repo.git("add", "--all")
     repo.git("commit", "--quiet", "--message", "Fill the workspace")
 
 
 def edit(repo: Repo) -> None:
-    with (repo.root / _EDITED).open("a") as file:
+    with (repo.root / EDITED).open("a") as file:
         file.write("# one more line\n")
 
 

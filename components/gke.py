@@ -26,12 +26,15 @@ class Gke(pulumi.ComponentResource):
         super().__init__("tpustack:gcp:Gke", name, None, opts)
         config, child = args.config, pulumi.ResourceOptions(parent=self)
         assert config.gke
+        mounted = {bucket for each in config.gke.workloads.values() for bucket in each.buckets}
+        used, namespace = sorted({*mounted, *filter(None, [config.output_bucket])}), config.gke.namespace
         cluster_args = GkeClusterArgs(
             config.name_prefix,
             config.zone_of(config.gke),
             config.gke,
             args.foundation,
             config.service_account,
+            uses_buckets=bool(used),
         )
         cluster = GkeCluster(name, cluster_args, opts=child)
         self.control_plane = pulumi.Output.all(cluster.endpoint, cluster.certificate)
@@ -39,22 +42,24 @@ class Gke(pulumi.ComponentResource):
         # Workload identity does not tell a project's clusters apart, so the account has the stack's name.
         account = config.name_prefix
         grants = []
-        if mounted := sorted({bucket for each in config.gke.workloads.values() for bucket in each.buckets}):
+        if used:
             # The identity pool exists only once the project's first cluster does.
             project = gcp.organizations.get_project_output(cluster.cluster_id.apply(lambda _: config.project))
             member = pulumi.Output.concat(
                 "principal://iam.googleapis.com/projects/",
                 project.number,
                 f"/locations/global/workloadIdentityPools/{config.project}.svc.id.goog",
-                f"/subject/ns/{kubectl.NAMESPACE}/sa/{account}",
+                f"/subject/ns/{namespace or kubectl.NAMESPACE}/sa/{account}",
             )
-            grants = [args.buckets[bucket].grant("pods", member) for bucket in mounted]
+            grants = [args.buckets[bucket].grant("pods", member) for bucket in used]
 
         read_only = frozenset(bucket for bucket, each in config.buckets.items() if each.access == "read-only")
         token = config.hugging_face_token
         kuberay_args = KubeRayArgs(
             surroundings=Surroundings(config.gke, account, read_only),
-            kubeconfig=self.control_plane.apply(lambda known: kubectl.kubeconfig(*known)),
+            kubeconfig=self.control_plane.apply(
+                lambda known: kubectl.kubeconfig(known[0], known[1], namespace)
+            ),
             cluster_id=cluster.cluster_id,
             after=[cluster, *grants],
             hugging_face_token=token.get_secret_value().strip() if token else None,

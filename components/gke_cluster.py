@@ -1,4 +1,4 @@
-"""A GKE cluster with the Ray add-on, GCSFuse, workload identity and private nodes."""
+"""A GKE cluster with the Ray add-on, GCSFuse, workload identity and private nodes, or one that exists."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ from tpustack import names
 from tpustack.components.account import Account, AccountArgs
 from tpustack.components.foundation import Foundation
 from tpustack.config.gke import GkeConfig, PoolConfig
-from tpustack.config.gke_checks import CPU_POOL
+from tpustack.config.gke_checks import CPU_POOL, ExistingCluster, what_is_lacking
 from tpustack.config.pods import CAPACITY_LABEL
 from tpustack.providers.pool_consent import PoolConsentProvider
 
@@ -25,6 +25,7 @@ class GkeClusterArgs:
     config: GkeConfig
     foundation: Foundation
     service_account: str | None = None  # of the nodes; pods get their rights through workload identity
+    uses_buckets: bool = False
 
 
 class _PoolConsent(pulumi.dynamic.Resource, module="tpustack", name="PoolConsent"):
@@ -38,10 +39,12 @@ class GkeCluster(pulumi.ComponentResource):
         super().__init__("tpustack:gcp:GkeCluster", name, None, opts)
         self._name, self._args = name, args
         gke, foundation, region = args.config, args.foundation, names.region_of(args.zone)
+        self._location = gke.location or (region if gke.is_autopilot else args.zone)
+        existing = self._look_up(gke.existing) if gke.existing else None
         # Everything here waits for the consents, so a refusal comes first under --skip-preview too.
         in_place = [*foundation.resources, *(self._consent(*named) for named in gke.pools.items())]
         self._account: pulumi.Input[str] | None = args.service_account
-        if not args.service_account:
+        if not args.service_account and (gke.pools or not existing):
             account = Account(
                 f"{name}-nodes",
                 AccountArgs(foundation.project, f"{args.cloud_name}-nodes", _NODE_ROLES),
@@ -49,10 +52,47 @@ class GkeCluster(pulumi.ComponentResource):
             )
             self._account = account.email
             in_place.append(account)
-        self._location = region if gke.is_autopilot else args.zone
+        self._in_place = in_place
+        self.cluster_id: pulumi.Output[str]
+        self.endpoint: pulumi.Output[str]
+        self.certificate: pulumi.Output[str]
+        self._cluster_name: pulumi.Input[str]
+        if existing:
+            self._cluster_name = existing.name
+            known = existing.id, existing.endpoint, existing.master_auths[0].cluster_ca_certificate
+            self.cluster_id, self.endpoint, self.certificate = map(pulumi.Output.from_input, known)
+        else:
+            self._create(region)
+        for pool_name, pool in gke.pools.items():
+            for cloud_name in pool.cloud_names(pool_name):
+                self._tpu_pool(cloud_name, pool)
+        self.register_outputs({})
+
+    def _look_up(self, name: str) -> gcp.container.GetClusterResult:
+        args, where = self._args, f"tpustack:gke.existing: {name} in {self._location}"
+        try:
+            found = gcp.container.get_cluster(self._location, name, args.foundation.project)
+        except Exception as error:  # Pulumi raises no narrower type
+            raise pulumi.RunError(f"{where} cannot be read. Check its name and `location`. {error}") from None
+        addons = found.addons_configs or []
+        facts = ExistingCluster(
+            version=found.master_version,
+            is_autopilot=bool(found.enable_autopilot),
+            has_ray=any(each.enabled for addon in addons for each in addon.ray_operator_configs or ()),
+            has_gcsfuse=any(
+                each.enabled for addon in addons for each in addon.gcs_fuse_csi_driver_configs or ()
+            ),
+            has_workload_identity=any(each.workload_pool for each in found.workload_identity_configs or ()),
+        )
+        if lacking := what_is_lacking(args.config, facts, self._location, uses_buckets=args.uses_buckets):
+            raise pulumi.RunError("\n".join(f"{where}: {each}" for each in lacking))
+        return found
+
+    def _create(self, region: str) -> None:
+        name, args, gke, foundation = self._name, self._args, self._args.config, self._args.foundation
         channel = gke.release_channel or (None if gke.version else "regular")
         ranges: Any = {"cidr_blocks": [{"cidr_block": each} for each in gke.authorized_ranges]}
-        self._cluster = gcp.container.Cluster(
+        cluster = gcp.container.Cluster(
             name,
             project=foundation.project,
             name=args.cloud_name,
@@ -68,21 +108,16 @@ class GkeCluster(pulumi.ComponentResource):
             **(self._autopilot() if gke.is_autopilot else self._standard()),
             opts=pulumi.ResourceOptions(
                 parent=self,
-                depends_on=in_place,
+                depends_on=self._in_place,
                 delete_before_replace=True,  # the name is fixed
                 ignore_changes=["nodeConfig"],  # of the removed default pool; a change replaces the cluster
             ),
         )
+        self._cluster_name, self.cluster_id, self.endpoint = cluster.name, cluster.id, cluster.endpoint
+        # Public, but it sits beside a key, which would make the whole inventory a secret.
+        self.certificate = pulumi.Output.unsecret(cluster.master_auth.cluster_ca_certificate)
         if not gke.is_autopilot:
             self._cpu_pool()
-        for pool_name, pool in gke.pools.items():
-            for cloud_name in pool.cloud_names(pool_name):
-                self._tpu_pool(cloud_name, pool)
-        self.cluster_id = self._cluster.id
-        self.endpoint: pulumi.Output[str] = self._cluster.endpoint
-        # Public, but it sits beside a key, which would make the whole inventory a secret.
-        self.certificate = pulumi.Output.unsecret(self._cluster.master_auth.cluster_ca_certificate)
-        self.register_outputs({})
 
     def _consent(self, pool_name: str, pool: PoolConfig) -> pulumi.Resource:
         args, foundation = self._args, self._args.foundation
@@ -91,6 +126,7 @@ class GkeCluster(pulumi.ComponentResource):
             "tpustack:namePrefix": args.cloud_name,
             "tpustack:serviceAccount": args.service_account,
             "tpustack:gke.zone": args.zone,
+            "tpustack:gke.existing": args.config.existing and f"{args.config.existing} in {self._location}",
             "network": foundation.network,
             "subnetwork": foundation.subnets[names.region_of(args.zone)],
             "type": pool.accelerator.name,
@@ -179,13 +215,14 @@ class GkeCluster(pulumi.ComponentResource):
             f"{self._name}-{cloud_name}",
             project=self._args.foundation.project,
             name=cloud_name,
-            cluster=self._cluster.name,
+            cluster=self._cluster_name,
             location=self._location,
             node_config=shared | node,
             **arguments,
             opts=pulumi.ResourceOptions(
                 parent=self,
                 delete_before_replace=True,  # the name is fixed
+                depends_on=self._in_place,
                 protect=protect,
                 ignore_changes=["initialNodeCount"],  # a resize rewrites it, and a change replaces the pool
             ),

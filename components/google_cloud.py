@@ -27,7 +27,7 @@ class GoogleCloud(pulumi.ComponentResource):
         self._in_place: list[pulumi.Resource] = [services]
         child = pulumi.ResourceOptions(parent=self, depends_on=[services])
 
-        if not config.network.existing:
+        if config.makes_network:
             network = NetworkArgs(
                 project, config.network_name, config.regions, config.network.public_ssh_from
             )

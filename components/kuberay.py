@@ -1,6 +1,6 @@
 """Everything inside a GKE cluster: RayClusters, RayJobs, and the account and secrets that they use."""
 
-import json
+import asyncio
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,12 @@ import pulumi
 import pulumi_kubernetes as kubernetes
 
 from tpustack.components.randomness import random_token
+from tpustack.components.ray_job_editions import DIGEST, Editions, digests_in_cluster
 from tpustack.config import manifests, pods
 from tpustack.config.gke import RayJobConfig, WorkloadConfig
-from tpustack.paths import short_hash
+from tpustack.providers.free_names import FreeNamesProvider
 from tpustack.providers.ray_operator import RayOperatorProvider
 
-_DIGEST = "tpustack/spec-digest"
 _TAKE_FIELDS_BACK = {"pulumi.com/patchForce": "true"}
 
 
@@ -30,6 +30,10 @@ class _RayOperator(pulumi.dynamic.Resource, module="tpustack", name="RayOperator
     hasTokens: pulumi.Output[bool]
 
 
+class _FreeNames(pulumi.dynamic.Resource, module="tpustack", name="FreeNames"):
+    pass
+
+
 class KubeRay(pulumi.ComponentResource):
     def __init__(self, name: str, args: KubeRayArgs, *, opts: pulumi.ResourceOptions | None = None) -> None:
         super().__init__("tpustack:gke:KubeRay", name, None, opts)
@@ -38,25 +42,56 @@ class KubeRay(pulumi.ComponentResource):
             name,
             kubeconfig=args.kubeconfig,
             cluster_identifier=args.cluster_id,  # or a new kubeconfig would replace every workload
-            delete_unreachable=True,  # they go with the cluster in any case
+            delete_unreachable=not gke.existing,  # they go with our own cluster in any case
             opts=pulumi.ResourceOptions(parent=self),
         )
-        props = {"kubeconfig": args.kubeconfig, "version": gke.version, "hasTokens": None}
+        props = {
+            "kubeconfig": args.kubeconfig,
+            "version": gke.version,
+            "existing": gke.existing,
+            "hasTokens": None,
+        }
         self._operator = _RayOperator(
             RayOperatorProvider(), name, props, pulumi.ResourceOptions(parent=self, depends_on=args.after)
         )
         self._after: list[pulumi.Resource] = [*args.after, self._operator]
+        if gke.existing:
+            self._after.append(self._free_names(args))
         account = kubernetes.core.v1.ServiceAccount(
-            name, metadata={"name": self._around.service_account}, opts=self._options()
+            name, metadata=self._named(self._around.service_account), opts=self._options()
         )
         self._after.append(account)
         if args.hugging_face_token:
-            self._after.append(self._secret(pods.HF_SECRET, pods.HF_SECRET_KEY, args.hugging_face_token))
+            self._after.append(
+                self._secret(self._around.hf_secret, pods.HF_SECRET_KEY, args.hugging_face_token)
+            )
         for cluster_name, cluster in gke.ray_clusters.items():
             self._ray_cluster(cluster_name, cluster)
-        for job_name, job in gke.ray_jobs.items():
-            self._ray_job(job_name, job)
+        if gke.ray_jobs:
+            digests = pulumi.Output.all(args.kubeconfig, self._operator.hasTokens).apply(
+                lambda known: asyncio.to_thread(digests_in_cluster, known[0])
+            )
+            for job_name, job in gke.ray_jobs.items():
+                self._ray_job(job_name, job, digests)
         self.register_outputs({})
+
+    def _free_names(self, args: KubeRayArgs) -> pulumi.Resource:
+        around, gke = self._around, self._around.gke
+        objects = [
+            f"serviceaccount/{around.service_account}",
+            *([f"secret/{around.hf_secret}"] if args.hugging_face_token else []),
+            *(f"secret/{manifests.token_secret(name)}" for name in gke.ray_clusters),
+            *(f"raycluster/{name}" for name in gke.ray_clusters),
+            *(f"rayjob/{name}" for name in gke.ray_jobs),
+        ]
+        where = {"kubeconfig": args.kubeconfig, "cluster": args.cluster_id, "namespace": gke.namespace}
+        props = {**where, "objects": objects}
+        child = pulumi.ResourceOptions(parent=self, depends_on=list(self._after))
+        return _FreeNames(FreeNamesProvider(), self._name, props, child)
+
+    def _named(self, name: pulumi.Input[str], **more: Any) -> Any:
+        namespace = self._around.gke.namespace
+        return {"name": name, **({"namespace": namespace} if namespace else {}), **more}
 
     def _ray_cluster(self, name: str, cluster: WorkloadConfig) -> None:
         token = random_token(f"{self._name}-{name}", parent=self)
@@ -66,48 +101,51 @@ class KubeRay(pulumi.ComponentResource):
             api_version=manifests.API_VERSION,
             kind="RayCluster",
             # Ray's autoscaler writes `replicas`, which makes it the owner of the whole list of groups.
-            metadata={"name": name, "annotations": _TAKE_FIELDS_BACK},
-            spec=manifests.ray_cluster(name, cluster, self._around)["spec"],
+            metadata=self._named(name, annotations=_TAKE_FIELDS_BACK),
+            spec=self._operator.hasTokens.apply(
+                lambda has: manifests.ray_cluster(name, cluster, self._around, is_kuberay_1_5=has)
+            ),
             opts=self._options(
                 secret, ignore_changes=["spec.workerGroupSpecs[0].replicas"] if cluster.autoscales else []
             ),
         )
 
-    def _ray_job(self, name: str, job: RayJobConfig) -> None:
-        def spec(has_tokens: bool) -> Any:
-            if not has_tokens:
-                pulumi.log.warn(f"RayJob {name} runs without Ray's auth, which takes GKE 1.35 or later.")
-            return manifests.ray_job(name, job, self._around, operator_has_tokens=has_tokens)["spec"]
+    def _ray_job(self, name: str, job: RayJobConfig, digests: pulumi.Output[dict[str, str]]) -> None:
+        editions = Editions(name, job, self._around)
 
-        code = []
-        if config_map := manifests.code_config_map(name, job):
+        def choose(known: list[Any]) -> dict[str, Any]:
+            if not known[0]:
+                pulumi.log.warn(f"RayJob {name} runs without Ray's auth, which takes GKE 1.35 or later.")
+            chosen = editions.choose(*known)
+            return {"spec": chosen.spec, "digest": chosen.digest, "code": chosen.config_map}
+
+        wanted, code = pulumi.Output.all(self._operator.hasTokens, digests).apply(choose), []
+        if manifests.has_config_map(job):
             code.append(
                 kubernetes.core.v1.ConfigMap(
                     f"{self._name}-{name}",
-                    metadata=config_map["metadata"],
-                    binary_data=config_map["binaryData"],
+                    metadata=self._named(wanted["code"]["metadata"]["name"]),
+                    binary_data=wanted["code"]["binaryData"],
                     opts=self._options(),
                 )
             )
-        wanted = self._operator.hasTokens.apply(spec)
         # KubeRay ignores an edit, so that has to replace the job. But it also respells the spec, which
         # after a refresh would look like an edit, and end a running job. So only our own digest counts.
-        digest = wanted.apply(lambda known: short_hash(json.dumps(known, sort_keys=True)))
         kubernetes.apiextensions.CustomResource(
             f"{self._name}-{name}",
             api_version=manifests.API_VERSION,
             kind="RayJob",
-            metadata={"name": name, "annotations": {**_TAKE_FIELDS_BACK, _DIGEST: digest}},
-            spec=wanted,
+            metadata=self._named(name, annotations={**_TAKE_FIELDS_BACK, DIGEST: wanted["digest"]}),
+            spec=wanted["spec"],
             opts=self._options(
-                *code, replace_on_changes=[f'metadata.annotations["{_DIGEST}"]'], delete_before_replace=True
+                *code, replace_on_changes=[f'metadata.annotations["{DIGEST}"]'], delete_before_replace=True
             ),
         )
 
     def _secret(self, name: str, key: str, value: pulumi.Input[str]) -> pulumi.Resource:
         return kubernetes.core.v1.Secret(
             f"{self._name}-{name}",
-            metadata={"name": name},
+            metadata=self._named(name),
             string_data={key: pulumi.Output.secret(value)},
             opts=self._options(),
         )

@@ -20,6 +20,7 @@ from tpustack.components.machine import MachineArgs
 from tpustack.components.ownership import Ownership, OwnershipArgs
 from tpustack.components.slice import TpuSlice
 from tpustack.components.watchdog import Watchdog, WatchdogArgs
+from tpustack.config import cost
 from tpustack.config.gke import PoolConfig
 from tpustack.config.loading import parse_stack_config
 from tpustack.config.stack import SliceConfig, StackConfig
@@ -95,6 +96,8 @@ def declare_stack(config: StackConfig) -> pulumi.Output[dict[str, Any]]:
         "guard", GuardArgs(foundation, stack_id, config.personal.scheduler_region, everything, protected)
     )
 
+    if pulumi.runtime.is_dry_run() and config.cloud == "gcp":
+        pulumi.log.info(cost.what_will_start(config))
     if not pulumi.runtime.is_dry_run():
         cache.invalidate(Path.cwd())
         # In the program, not in a provider, where it would block one of four threads and ignore Ctrl-C.

@@ -3,6 +3,8 @@
 invoke submit -- python examples/list_devices.py
 """
 
+import os
+
 import ray
 from ray.util import tpu
 
@@ -12,7 +14,8 @@ def find_slice() -> tuple[dict[str, float], int]:
     """What a task needs to fill one host of this slice, and how many hosts there are."""
     here = next(node for node in ray.nodes() if node["NodeID"] == ray.get_runtime_context().get_node_id())
     resources = {"TPU": here["Resources"]["TPU"], str(tpu.get_current_pod_name()): 1}
-    return resources, tpu.get_current_pod_worker_count() or 1
+    on_gke = os.environ.get("TPU_WORKER_HOSTNAMES", "").split(",")  # Ray takes any v6e-8 for one host
+    return resources, max(len(on_gke), tpu.get_current_pod_worker_count() or 1)
 
 
 @ray.remote(max_calls=1)  # a process gives the chips back only when it exits

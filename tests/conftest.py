@@ -13,6 +13,7 @@ from tests.support.site import Site, isolate
 from tests.support.team import Team
 from tpustack.localcloud.routes import Call
 
+pytest.register_assert_rewrite("tests.transport.contract")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

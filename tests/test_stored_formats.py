@@ -35,7 +35,9 @@ def test_an_upgrade_replaces_nothing_and_can_still_destroy(tmp_path):
 
 
 def test_gke_resources_keep_their_names():
-    declared = {f"{each['type']} {each['name']}" for each in Declared(shipped("gke-v6e")).resources}
+    declared = {
+        f"{each['type']} {each['name']}" for each in Declared(shipped("gke-v6e", folder=STORED)).resources
+    }
     assert declared >= set((STORED / "gke-v6e.resources.txt").read_text().splitlines())
 
 

@@ -15,6 +15,9 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
+# With mounts and processes of its own, so that none outlives it or can signal this machine's.
+apart() { unshare --mount --pid --uts --ipc --fork --kill-child "$@"; }
+
 # apt_install PACKAGE...
 apt_install() {
     have apt-get || die "install these with your package manager, then run this again: $*"

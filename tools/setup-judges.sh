@@ -24,4 +24,7 @@ if conda_packages terraform-google-7.33 opentofu=1.11 terraform-provider-google=
 fi
 
 "$repo/tools/setup-kubernetes.sh"
-if ((EUID == 0)); then "$repo/tools/setup-systemd-root.sh"; fi
+if ((EUID == 0)); then
+    "$repo/tools/setup-systemd-root.sh"
+    "$repo/tools/setup-kubernetes-node.sh"
+fi

@@ -29,7 +29,7 @@ fi
 
 # Off PATH, so that a real stack never gets these in place of the official ones.
 mkdir -p "$venv/kubernetes"
-ln -sf "$plugin" "$operator" "$cache"/kubernetes-1.34/bin/{etcd,kube-apiserver,kube-controller-manager,kubectl} \
+ln -sf "$plugin" "$operator" "$cache"/kubernetes-1.34/bin/{etcd,kube-{apiserver,controller-manager,scheduler},kubectl} \
     "$venv/kubernetes"
 
 for version in "${kuberay_versions[@]}"; do

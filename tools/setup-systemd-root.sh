@@ -11,9 +11,6 @@ from tpustack.config.stack import RayConfig
 print(f"uv=={startup.UV_VERSION}", *startup.ray_requirements(RayConfig().version))')
 root=$cache/systemd-root-$(echo "${wheels[*]}" | cat - "$0" | cksum | cut -d' ' -f1)
 
-# With mounts and processes of its own, so that none outlives it or can signal this machine's.
-apart() { unshare --mount --pid --uts --ipc --fork --kill-child "$@"; }
-
 if [[ ! -e $root/.complete ]]; then
     say "building a Debian root with systemd in $root (about 2 minutes, once)"
     rm -rf "$root"

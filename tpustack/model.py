@@ -39,7 +39,7 @@ class Head:
     cloud_name: str
     zone: str
 
-    ray, host_count, count, chips_per_host = True, 1, 1, 0
+    ray, host_count, count, chips_per_host, is_pods, autoscales = True, 1, 1, 0, False, False
 
     def label(self, worker: int) -> str:
         return "the head"
@@ -60,6 +60,9 @@ class Slice:
     renamed_from: str | None = None
     recover: bool | None = field(default=None, compare=False, repr=False)
     idle_timeout: int | None = field(default=None, compare=False, repr=False)
+    # For a RayCluster's workers. On GKE, eight chips come as one host or as two.
+    hosts_each: int | None = field(default=None, repr=False)
+    autoscales: bool | None = field(default=None, repr=False)
     # The rest is for what `allocate` and `adopt` add, which is in no inventory.
     user: str | None = None
     account: str | None = None
@@ -71,12 +74,21 @@ class Slice:
     )  # why the cloud may not keep it
 
     @property
+    def is_pods(self) -> bool:
+        return self.tenure == names.PODS
+
+    @property
+    def accelerator(self) -> catalog.Accelerator:
+        usual = catalog.accelerator(self.type)
+        return usual.on_hosts(self.hosts_each) if self.hosts_each else usual
+
+    @property
     def chips_per_host(self) -> int:
-        return catalog.accelerator(self.type).chips_per_host
+        return self.accelerator.chips_per_host
 
     @property
     def host_count(self) -> int:
-        return catalog.accelerator(self.type).hosts * self.count
+        return self.accelerator.hosts * self.count
 
     @property
     def owner(self) -> Person:
@@ -102,11 +114,12 @@ class Route:
 
     part: int  # which slice of a multislice
     address: str
-    port: int
-    user: str
-    host_key: str
+    port: int = 22
+    user: str = ""
+    host_key: str = ""
     public_address: str | None = None
     tunnel: list[str] | None = None  # a command that reaches the port over its standard input and output
+    pod: str = ""
 
 
 @dataclass(frozen=True)
@@ -119,6 +132,8 @@ class Host:
     identity: str = ""  # what its runner must find there
     # The others are reached through the first, so one tunnel serves them all.
     first: "Host | None" = field(default=None, compare=False)
+    # The addresses of the hosts that Ray's autoscaler must leave alone while this one runs a command.
+    keeps: tuple[str, ...] = field(default=(), compare=False)
 
     def __hash__(self) -> int:
         return self.worker

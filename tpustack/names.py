@@ -7,13 +7,14 @@ import zlib
 from tpustack.paths import short_hash
 
 HEAD = "head"
+WORKER_GROUP = "tpu"  # of a RayCluster
 
 OWNER_LABEL = "tpustack-owner"
 NAME_LABEL = "tpustack-name"
 KIND_LABEL = "tpustack-kind"
 USER_LABEL = "tpustack-user"
 LOGIN_KEYS, OS_LOGIN = "ssh-keys", "enable-oslogin"  # in a VM's metadata
-DECLARED, PERSONAL, LEASED, ADOPTED = "declared", "personal", "leased", "adopted"
+DECLARED, PERSONAL, LEASED, ADOPTED, PODS = "declared", "personal", "leased", "adopted", "pods"
 
 VALID_NAME = r"[a-z]([a-z0-9-]*[a-z0-9])?"
 LONGEST_NAME = 28  # a prefix, a name and a multislice's node number fit the cloud's 63 characters

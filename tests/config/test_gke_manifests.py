@@ -1,7 +1,5 @@
 import csv
-import io
 import math
-import zipfile
 
 import pytest
 import yaml
@@ -15,7 +13,8 @@ from tests.support.workloads import (
     job_manifest,
     worker_group,
 )
-from tpustack.config import gke_code, manifests
+from tpustack.config import manifests
+from tpustack.config.cost import what_will_start
 from tpustack.config.loading import parse_stack_config
 from tpustack.config.pods import Surroundings
 from tpustack.errors import ConfigError
@@ -97,8 +96,8 @@ def test_one_input_gives_the_pools_size_and_shape():
 @pytest.mark.parametrize(
     ("name", "hosts", "topology"), [("list-devices-4", 1, "2x2"), ("list-devices-16", 4, "4x4")]
 )
-def test_the_shipped_jobs_have_every_tpu_setting_of_googles_trillium_tutorial(name, hosts, topology):
-    declared = Declared(shipped("gke-v6e"))
+def test_jobs_have_every_tpu_setting_of_googles_trillium_tutorial(name, hosts, topology):
+    declared = Declared(shipped("gke-v6e", folder="tests/data/stored/1"))
     (job,) = [each for each in declared.all(":RayJob") if each["metadata"]["name"] == name]
     group = worker_group(job)
     counts = [group[key] for key in ("replicas", "minReplicas", "maxReplicas", "numOfHosts")]
@@ -190,12 +189,10 @@ def test_users_text_stays_text():
     gke = gke_config(
         rayJobs={"job": {**V6E_16, "entrypoint": "a 'b c' && d", "env": {"A": "$(HOME)", "B": True}}}
     ).gke
-    job = manifests.ray_job("job", gke.ray_jobs["job"], Surroundings(gke), operator_has_tokens=True)
-    assert job["spec"]["entrypoint"] == "bash /mnt/tpustack/entrypoint"
-    assert manifests.code_config_map("job", gke.ray_jobs["job"])["binaryData"] == {
-        "entrypoint": "YSAnYiBjJyAmJiBkCg=="
-    }
-    env = env_of(worker_group(job)["template"])
+    job = manifests.ray_job("job", gke.ray_jobs["job"], Surroundings(gke), is_kuberay_1_5=True)
+    assert job.spec["entrypoint"] == "bash /mnt/tpustack/entrypoint"
+    assert job.config_map["binaryData"] == {"entrypoint": "YSAnYiBjJyAmJiBkCg=="}
+    env = env_of(worker_group(vars(job))["template"])
     assert (env["A"], env["B"]) == ("$$(HOME)", "true")
 
 
@@ -213,19 +210,6 @@ def test_an_override_merges_by_name_and_several_fixed_slices_are_a_multislice():
     assert (pod["spec"]["priorityClassName"], env_of(pod)["MEGASCALE_NUM_SLICES"]) == ("high", "2")
     single_hosts = worker_group(cluster_manifest({"type": "v6e-4", "count": 2}))["template"]
     assert "MEGASCALE_NUM_SLICES" not in env_of(single_hosts)
-
-
-def test_a_working_directory_packs_the_same_every_time_and_has_a_limit(tmp_path):
-    (tmp_path / "a.py").write_text("x")
-    first = gke_code.pack(tmp_path)
-    (tmp_path / "__pycache__").mkdir()
-    for name in ("a.py", "__pycache__/a.pyc", ".env"):
-        (tmp_path / name).write_text("x")
-    assert gke_code.pack(tmp_path) == first
-    assert zipfile.ZipFile(io.BytesIO(first)).namelist() == ["code/a.py"]
-    (tmp_path / "large").write_bytes(bytes(gke_code.LARGEST_BYTES))
-    with pytest.raises(ValueError, match="holds over"):
-        gke_code.pack(tmp_path)
 
 
 def job(**settings):
@@ -253,6 +237,9 @@ def job(**settings):
         (job(workingDir="nowhere"), "There is no folder"),
         ({"rayClusters": {"x" * 42: V6E_16}}, "Use up to 28"),
         ({"version": "1.33", "rayJobs": {"x" * 14: job()["rayJobs"]["job"]}}, "would shorten this name"),
+        ({"namespace": "mine"}, "namespace: This needs `existing` too"),
+        ({"existing": "shared", "cpuPool": {}}, "cpuPool: The stack never changes an existing cluster"),
+        ({"existing": "shared", "location": "us-east1"}, "zone: The cluster is in us-east1"),
         ({"version": 1.4}, "Quote it"),
         ({"rayClusters": {"head": V6E_16}}, "head names a slice or the head too"),
     ],
@@ -282,3 +269,25 @@ def test_a_job_is_judged_by_its_status_once_its_cluster_is_gone(status, state, r
     found = {"kind": "RayJob", "metadata": {"name": "job", "uid": "1"}, "status": status}
     health = assess(Workload("job", "RayJob", "v6e-16"), [found])
     assert (health.state, health.is_ready) == (state, ready)
+
+
+def test_a_v6e_8_on_two_hosts_is_no_slice_while_one_pod_is_ready():
+    def pod(number, ready):
+        env = [{"name": "TPU_NAME", "value": "tpu-0"}, {"name": "TPU_WORKER_ID", "value": str(number)}]
+        labels = {"ray.io/cluster": "dev", "ray.io/node-type": "worker"}
+        return {
+            "kind": "Pod",
+            "metadata": {"name": f"pod-{1 - number}", "uid": number, "labels": labels},
+            "spec": {"containers": [{"env": env}]},
+            "status": {"conditions": [{"type": "Ready", "status": str(ready)}]},
+        }
+
+    cluster = cluster_manifest({"type": "v6e-8", "hosts": 2}, pools={"p": {"type": "v6e-8", "hosts": 2}})
+    cluster["metadata"]["uid"], dev = "c", Workload("dev", "RayCluster", "v6e-8")
+    half = assess(dev, [cluster, pod(0, True), pod(1, False)])
+    assert (half.is_ready, half.is_part_of_a_slice_ready, half.ready_slices) == (False, True, [])
+    assert assess(dev, [cluster, pod(1, True), pod(0, True)]).ready_slices == [[pod(0, True), pod(1, True)]]
+
+
+def test_the_sample_starts_one_chip_and_preview_says_what_that_costs():
+    assert "Its RayJobs start 1 chip, for up to $2.70 an hour" in what_will_start(shipped("gke-v6e"))

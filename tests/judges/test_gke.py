@@ -1,23 +1,19 @@
-"""The shipped GKE stacks on the real engine, plugin, API server and operator. One story, in order."""
+"""GKE stacks, with no node, on the real engine, plugin, API server and operator. One story, in order."""
 
 import base64
 import json
-import os
-import signal
 import threading
 
 import pytest
-import requests
 import yaml
 
-from tests.support.google_project import STAND_INS, GoogleProject
-from tests.support.kubernetes import TOOLS, Kubernetes
-from tests.support.site import Site
+from tests.support.declared import CHECKOUT
+from tests.support.google_project import GoogleProject
+from tests.support.kubernetes import Kubernetes
 from tests.support.tools import eventually
 from tests.support.workloads import GKE_TYPES, cluster_manifest, env_of, job_manifest
-from tpustack.backends.google import RestApi
-from tpustack.localcloud import daemon
 
+FIRST_SAMPLE = CHECKOUT / "tests/data/stored/1/Pulumi.gke-v6e.yaml"
 HF_TOKEN = "hf_not_a_real_token"
 READY = {"type": "Ready", "status": "True"}
 
@@ -28,12 +24,6 @@ def kubernetes(tmp_path_factory):
         yield running
 
 
-def new_project(folder, stack, kubernetes):
-    return GoogleProject(
-        folder, stack, {**kubernetes.env, "PATH": f"{STAND_INS}:{TOOLS}:{os.environ['PATH']}"}
-    )
-
-
 def edit_gke(project, change):
     section = yaml.safe_load(project.stack_file.read_text())["config"]["tpustack:gke"]
     change(section)
@@ -42,7 +32,11 @@ def edit_gke(project, change):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, kubernetes):
-    with new_project(tmp_path_factory.mktemp("gke"), "gke-v6e", kubernetes) as project:
+    """As the first release left it, with that release's sample and its edition of the jobs."""
+    with GoogleProject(tmp_path_factory.mktemp("gke"), "gke-v6e", kubernetes.env) as project:
+        project.configure(yaml.safe_load(FIRST_SAMPLE.read_text())["config"])
+        program = (main := project.root / "__main__.py").read_text()
+        main.write_text(f"from tpustack.config import manifests\nmanifests.EDITIONS = (1,)\n{program}")
         project.pulumi("config", "set", "--secret", "tpustack:huggingFaceToken", HF_TOKEN)
         late = threading.Timer(60, kubernetes.install_crds, ["1.5.1"])
         up = project.start("up", "--yes")
@@ -53,6 +47,7 @@ def project(tmp_path_factory, kubernetes):
         printed += up.communicate(timeout=300)[0]
         assert up.returncode == 0, printed
         kubernetes.start_operator()
+        main.write_text(program)
         yield project
 
 
@@ -72,8 +67,8 @@ def pods_of(kubernetes, cluster, count):
     return eventually(find)
 
 
-def test_a_second_preview_is_quiet_and_the_token_reaches_only_its_secret(project, kubernetes):
-    project.pulumi("preview", "--refresh", "--expect-no-changes")
+def test_an_upgrade_changes_no_job_and_the_token_reaches_only_its_secret(project, kubernetes):
+    assert "RayJobs start 20 chips" in project.pulumi("preview", "--refresh", "--expect-no-changes")
     assert (
         base64.b64decode(kubernetes.get("secret", "hf-secret")["data"]["hf_api_token"]).decode() == HF_TOKEN
     )
@@ -137,17 +132,6 @@ def test_status_says_why_a_pod_is_pending_and_wait_ends_when_none_is(repo, kuber
     assert json.loads(repo.run("wait", "--tpu-name", "dev", "--json").stdout)[0]["hostsReady"] == 4
 
 
-def test_logs_finds_the_pods(repo):
-    assert repo.run("logs", "--tpu-name", "dev").stdout.startswith("pod/dev-head-")
-    lines = sorted(
-        repo.run("logs", "--tpu-name", "dev", "--worker", "all", "--lines", "5").stdout.splitlines()
-    )
-    assert [line[:18] for line in lines] == [f"[{number}] pod/dev-tpu-wo" for number in range(4)]
-    assert lines[0].endswith("--container=ray-worker --tail=5 --follow=false")
-    assert "has no worker 4" in repo.run("logs", "--tpu-name", "dev", "--worker", "4", status=2).stderr
-    assert "is on GKE" in repo.execute("true", "--tpu-name", "dev", status=2).stderr
-
-
 def test_kubeconfig_leaves_other_contexts_alone(repo, project, kubernetes, tmp_path):
     (users := tmp_path / "config").write_text(kubernetes.config.read_text())
     context = repo.run("kubeconfig", env={"KUBECONFIG": str(users)}).stdout.strip()
@@ -163,39 +147,6 @@ def test_kubeconfig_leaves_other_contexts_alone(repo, project, kubernetes, tmp_p
                 f"--kubeconfig={users}", f"--context={context}", "get", "rayclusters"
             ).stdout
         )
-
-
-def test_submit_and_dashboard_reach_a_real_ray_head_that_has_the_clusters_token(repo, kubernetes, tmp_path):
-    token = kubernetes.get("secret", "dev-ray-token")["data"]["auth_token"]
-    site = Site(tmp_path, {"tpustack:ray": {}, "tpustack:slices": {"pods": {"type": "v6e-4"}}})
-    endpoint = daemon.ensure_running(site.cloud.emulator)
-    path = f"/v1/projects/p/secrets/{daemon.RAY_TOKEN_SECRET}:addVersion"
-    RestApi(site.cloud, "secretmanager").call("add", "POST", path, json={"payload": {"data": token}})
-    repo.env["STAND_IN_HEAD_PORT"] = str(endpoint.dashboard_port)
-    with site:
-        site.workspace(tmp_path).run("wait", "--timeout", "3m")
-        assert "4 devices, and here" in repo.run("submit", "--", "python", "examples/list_devices.py").stdout
-        assert json.loads(repo.run("jobs", "--json").stdout)[0]["status"] == "SUCCEEDED"
-        tunnel = repo.start("dashboard", "--port", "0")
-        url = tunnel.stdout.readline().strip()
-        assert requests.get(f"{url}/api/version").status_code == 401
-
-        # What a RayJob's submitter does with the job's entry point, runtime environment and ConfigMap.
-        job = kubernetes.get("rayjob", "list-devices-16")["spec"]
-        volumes = job["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["volumes"]
-        code = kubernetes.get(
-            "configmap", next(each["configMap"]["name"] for each in volumes if "configMap" in each)
-        )
-        (tmp_path / "code.zip").write_bytes(base64.b64decode(code["binaryData"]["code.zip"]))
-        working_dir = yaml.safe_load(job["runtimeEnvYAML"])["working_dir"].replace(
-            "/mnt/tpustack", str(tmp_path)
-        )
-        headers = {"Authorization": f"Bearer {base64.b64decode(token).decode()}"}
-        body = {"entrypoint": job["entrypoint"], "runtime_env": {"working_dir": working_dir}}
-        job_id = requests.post(f"{url}/api/jobs/", json=body, headers=headers).json()["submission_id"]
-        assert "4 devices, and here" in repo.run("job-logs", job_id, "--follow").stdout
-        tunnel.send_signal(signal.SIGINT)
-        assert tunnel.wait(30) == 130
 
 
 def test_an_edit_that_would_delete_a_pool_is_refused_before_it_is_touched(project):
@@ -217,7 +168,7 @@ def test_destroy_works_the_first_time_and_removes_workloads_before_pools(project
 
 
 def test_the_autopilot_stack_comes_up_and_goes(tmp_path, kubernetes):
-    with new_project(tmp_path, "gke-autopilot", kubernetes) as project:
+    with GoogleProject(tmp_path, "gke-autopilot", kubernetes.env) as project:
         project.up()
         project.pulumi("preview", "--expect-no-changes")
         (cluster,) = eventually(lambda: kubernetes.get("rayclusters"))
@@ -239,7 +190,7 @@ def test_every_type_passes_the_strict_validation_of_each_kuberay(kubernetes, ver
     has_tokens, options = version == "1.5.1", {"buckets": ["data"], "minCount": 0, "pip": ["x"]}
     eventually(lambda: (validate(job_manifest({"type": "v6e-4"})).returncode == 0) == has_tokens)
     jobs = [job_manifest({"type": tpu, "deadline": "1h", **options}, has_tokens) for tpu in GKE_TYPES]
-    result = validate(*jobs, *(cluster_manifest({"type": tpu, **options}) for tpu in GKE_TYPES))
+    result = validate(*jobs, *(cluster_manifest({"type": tpu, **options}, has_tokens) for tpu in GKE_TYPES))
     assert (result.stderr, len(result.stdout.splitlines())) == ("", 2 * len(GKE_TYPES))
     assert (
         "unknown field"

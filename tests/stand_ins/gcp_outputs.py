@@ -9,6 +9,17 @@ def computed_outputs(kind, inputs, head_address="10.128.0.2", control_plane=("12
             return {"name": f"projects/{inputs['project']}/roles/{inputs['roleId']}"}
         case "Cluster":
             return {"endpoint": control_plane[0], "masterAuth": {"clusterCaCertificate": control_plane[1]}}
+        case "getCluster":
+            addons = {"rayOperatorConfigs": [{"enabled": inputs["name"] != "without-ray"}]}
+            return {
+                **inputs,
+                "id": inputs["name"],
+                "endpoint": control_plane[0],
+                "masterAuths": [{"clusterCaCertificate": control_plane[1]}],
+                "masterVersion": "1.35.1-gke.100",
+                "addonsConfigs": [addons],
+                "workloadIdentityConfigs": [{"workloadPool": f"{inputs['project']}.svc.id.goog"}],
+            }
         case "getProject":
             return {"number": "123456"}
         case "RayOperator":

@@ -35,10 +35,13 @@ def as_host(inputs):
     return {**inputs, "address": inputs["networkInterfaces"][0]["networkIp"]}
 
 
+def control_plane():
+    return os.environ.get("STAND_IN_CONTROL_PLANE", "").split()
+
+
 def outputs(request, inputs):
     endpoint = Endpoint.read(Cloud("").emulator)
-    control_plane = os.environ.get("STAND_IN_CONTROL_PLANE", "").split()
-    computed = computed_outputs(kind_of(request), inputs, endpoint.head_address, control_plane)
+    computed = computed_outputs(kind_of(request), inputs, endpoint.head_address, control_plane())
     return as_struct({**inputs, **computed})
 
 
@@ -68,7 +71,8 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
         return proto.DiffResponse()  # the engine compares the inputs itself
 
     def Invoke(self, request, context):
-        return proto.InvokeResponse(**{"return": as_struct(computed_outputs(request.tok, {}))})
+        found = computed_outputs(request.tok, json_format.MessageToDict(request.args), None, control_plane())
+        return proto.InvokeResponse(**{"return": as_struct(found)})
 
     def Create(self, request, context):
         inputs, kind = json_format.MessageToDict(request.properties), kind_of(request)

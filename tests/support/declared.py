@@ -17,8 +17,8 @@ from tpustack.paths import short_hash
 CHECKOUT = Path(__file__).parents[2]
 
 
-def shipped(stack, changes=None):
-    values = yaml.safe_load((CHECKOUT / f"stacks/Pulumi.{stack}.yaml").read_text())["config"]
+def shipped(stack, changes=None, folder="stacks"):
+    values = yaml.safe_load((CHECKOUT / folder / f"Pulumi.{stack}.yaml").read_text())["config"]
     return parse_stack_config(
         {**values, "gcp:project": "my-project", **(changes or {})}, stack=stack, project_dir=CHECKOUT
     )
@@ -40,8 +40,10 @@ class Declared(pulumi.runtime.Mocks):
 
         async def program():
             pulumi.runtime.set_mocks(self, preview=True)
-            declare(config)
-            await wait_for_rpcs()
+            try:
+                declare(config)
+            finally:
+                await wait_for_rpcs()
 
         contextvars.copy_context().run(asyncio.run, program())
 

@@ -2,12 +2,14 @@
 
 import base64
 import json
+import os
 import secrets
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.google_project import STAND_INS
 from tests.support.tools import eventually, require
 
 TOOLS = Path(sys.prefix) / "kubernetes"
@@ -19,6 +21,9 @@ def free_port():
 
 
 class Kubernetes:
+    service_range = "127.77.0.0/16"
+    controllers = "garbagecollector,serviceaccount,namespace"
+
     def __init__(self, folder):
         require(TOOLS.exists(), "the Kubernetes tools that `make test` installs")
         self.folder, self.token, self.address = folder, secrets.token_hex(), f"127.0.0.1:{free_port()}"
@@ -46,7 +51,9 @@ class Kubernetes:
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
-            "--service-cluster-ip-range=127.77.0.0/16",
+            f"--service-cluster-ip-range={self.service_range}",
+            "--authorization-mode=RBAC",
+            "--kubelet-preferred-address-types=InternalIP",
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
             "--service-account-issuer=https://localhost",
@@ -63,9 +70,9 @@ class Kubernetes:
         }
         self.config.write_text(json.dumps(config))
         eventually(lambda: self.kubectl("get", "--raw=/readyz", check=False).returncode == 0)
-        controllers = "--controllers=garbagecollector,serviceaccount,namespace"
         options = (f"--kubeconfig={self.config}", "--leader-elect=false", "--secure-port=0")
-        self._start("kube-controller-manager", controllers, *options)
+        authority = f"--root-ca-file={self.folder}/apiserver.crt"
+        self._start("kube-controller-manager", f"--controllers={self.controllers}", authority, *options)
         return self
 
     def __exit__(self, *_):
@@ -79,7 +86,7 @@ class Kubernetes:
         return {
             "STAND_IN_CONTROL_PLANE": f"{self.address} {self.certificate}",
             "STAND_IN_KUBERNETES_TOKEN": self.token,
-            "STAND_IN_REAL_KUBECTL": str(TOOLS / "kubectl"),
+            "PATH": f"{STAND_INS}:{TOOLS}:{os.environ['PATH']}",
         }
 
     def install_crds(self, version):
@@ -110,6 +117,11 @@ class Kubernetes:
         }
         self.kubectl("patch", "pod", pod, "--subresource=status", f"--patch={json.dumps({'status': status})}")
 
+    def _command(self, tool):
+        return [TOOLS / tool]
+
     def _start(self, tool, *arguments):
         with (self.folder / f"{tool}.log").open("w") as log:
-            self._processes.append(subprocess.Popen([TOOLS / tool, *arguments], stdout=log, stderr=log))
+            self._processes.append(
+                subprocess.Popen([*self._command(tool), *arguments], stdout=log, stderr=log)
+            )

@@ -1,7 +1,8 @@
 """The real watchdog on the fake cloud, one execution at a time."""
 
+import io
 import json
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -53,7 +54,7 @@ class Watchdog:
                 cloud.hook = hook if cloud.hook is unless_timed_out else cloud.hook
             return reply.status_code, reply.headers["Date"], reply.content
 
-        with pytest.MonkeyPatch.context() as patch:
+        with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()):
             patch.setattr(google, "send", send)
             with suppress(Killed, KeyboardInterrupt, TerminalClosed, google.NoAnswer, google.Refused):
                 return execution.Execution(self.settings).run()

@@ -14,14 +14,20 @@ def gke_config(pools=None, **sections):
     return shipped("gke-v6e", {"tpustack:gke": {"pools": pools, **sections}})
 
 
+def _manifest(kind, name, spec):
+    return {"apiVersion": manifests.API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
 def job_manifest(settings, has_tokens=True, **sections):
     gke = gke_config(rayJobs={"job": {"entrypoint": "python x.py", **settings}}, **sections).gke
-    return manifests.ray_job("job", gke.ray_jobs["job"], Surroundings(gke), operator_has_tokens=has_tokens)
+    job = manifests.ray_job("job", gke.ray_jobs["job"], Surroundings(gke), is_kuberay_1_5=has_tokens)
+    return _manifest("RayJob", "job", job.spec)
 
 
-def cluster_manifest(settings, **sections):
+def cluster_manifest(settings, has_tokens=True, **sections):
     gke = gke_config(rayClusters={"dev": settings}, **sections).gke
-    return manifests.ray_cluster("dev", gke.ray_clusters["dev"], Surroundings(gke))
+    spec = manifests.ray_cluster("dev", gke.ray_clusters["dev"], Surroundings(gke), is_kuberay_1_5=has_tokens)
+    return _manifest("RayCluster", "dev", spec)
 
 
 def worker_group(manifest):

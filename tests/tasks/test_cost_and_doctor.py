@@ -46,7 +46,7 @@ def test_free_tpus_still_leave_the_head_nat_and_storage(infra):
 def test_pools_that_scale_to_zero_count_only_while_in_use(infra):
     found = json.loads(infra.run("cost", "-s", "gke-v6e", "--json").stdout)
     assert found["hourly"] < 1
-    assert found["hourlyWhenBusy"] - found["hourly"] == pytest.approx(20 * 2.70)
+    assert found["hourlyWhenBusy"] - found["hourly"] == pytest.approx(9 * 2.70)
     assert "Did you mean gke-v6e" in infra.run("cost", "-s", "gke-v6", status=2).stderr
 
 

@@ -7,6 +7,7 @@ from tpustack import names, prices
 from tpustack.catalog import Accelerator
 from tpustack.config.gke import GkeConfig
 from tpustack.config.stack import StackConfig
+from tpustack.text import count
 
 LEFT_OUT = (
     "traffic (NAT takes $0.045 a GiB, and reading a bucket in another region is billed too), TPU boot "
@@ -24,12 +25,12 @@ class Line:
 
 
 def estimate(config: StackConfig, *, free_tpus: bool = False) -> list[Line]:
-    def tpus(item: str, tpu: Accelerator, count: int, zone: str, capacity: str | None, always: bool) -> Line:
-        price = prices.chip(tpu, zone) * tpu.chips * count
+    def tpus(item: str, tpu: Accelerator, slices: int, zone: str, capacity: str | None, always: bool) -> Line:
+        price = prices.chip(tpu, zone) * tpu.chips * slices
         note = {"spot": "at most: spot prices float", "reserved": "or your reservation's rate"}.get(
             capacity or "", ""
         )
-        item = f"{item}: {count} x {tpu.name}"
+        item = f"{item}: {slices} x {tpu.name}"
         return Line(item, 0, "free quota", always) if free_tpus else Line(item, price, note, always)
 
     lines = [
@@ -46,7 +47,7 @@ def estimate(config: StackConfig, *, free_tpus: bool = False) -> list[Line]:
         lines.append(Line("Watchdog", prices.WATCHDOG, "before Cloud Run's free tier"))
     if gke := config.gke:
         zone = config.zone_of(gke)
-        lines += _gke_base(gke)
+        lines += () if gke.existing else _gke_base(gke)
         for name, pool in gke.pools.items():
             fixed = [
                 each
@@ -57,10 +58,11 @@ def estimate(config: StackConfig, *, free_tpus: bool = False) -> list[Line]:
             lines.append(
                 tpus(f"Pool {name}", pool.type, pool.count, pool.zone or zone, pool.capacity, always)
             )
-        for name, each in gke.workloads.items() if gke.is_autopilot else ():
-            always = name in gke.ray_clusters and each.min_count != 0
-            lines.append(tpus(f"Workload {name}", each.type, each.count, zone, each.capacity, always))
-    if not config.network.existing:
+        for name, each in gke.workloads.items():
+            if not gke.runs_on_our_pools(each):
+                always = name in gke.ray_clusters and each.min_count != 0
+                lines.append(tpus(f"Workload {name}", each.type, each.count, zone, each.capacity, always))
+    if config.makes_network:
         lines += [
             Line(f"Cloud NAT in {region}", prices.nat(_machines_in(config, region)))
             for region in config.regions
@@ -72,6 +74,18 @@ def estimate(config: StackConfig, *, free_tpus: bool = False) -> list[Line]:
 
 def total(lines: list[Line], *, busy: bool) -> float:
     return sum(line.hourly or 0 for line in lines if busy or line.always)
+
+
+def what_will_start(config: StackConfig) -> str:
+    text = f"Once it is up, this stack costs up to ${total(estimate(config), busy=False):.2f} an hour."
+    if (gke := config.gke) and gke.ray_jobs:
+        zone, jobs = config.zone_of(gke), gke.ray_jobs.values()
+        chips = sum(job.type.chips * job.first_count for job in jobs)
+        price = sum(prices.chip(job.type, zone) * job.type.chips * job.first_count for job in jobs)
+        text += (
+            f" Its RayJobs start {count(chips, 'chip')}, for up to ${price:.2f} an hour more while they run."
+        )
+    return f"{text} Those are list prices. `tpustack cost` has the details."
 
 
 def _machine(item: str, machine_type: str) -> Line:
@@ -92,4 +106,4 @@ def _machines_in(config: StackConfig, region: str) -> int:
     hosts = {name: each.type.hosts * each.count for name, each in config.slices.items()}
     placed = [(config.zone_of(each), hosts.get(name, 1)) for name, each in config.machines.items()]
     placed += [(config.zone_of(config.gke), 1)] if config.gke else []
-    return sum(count for zone, count in placed if names.region_of(zone) == region)
+    return sum(number for zone, number in placed if names.region_of(zone) == region)

@@ -1,12 +1,15 @@
 """The `tpustack:gke` section."""
 
+import os
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
+from tpustack import names
 from tpustack.catalog import Accelerator
-from tpustack.config import gke_code, gke_machines
+from tpustack.config import gke_machines
 from tpustack.config.schema import (
     AddressRange,
     BucketName,
@@ -37,10 +40,12 @@ def _gke_version(text: str) -> str:
     return text
 
 
-def _working_dir(value: object, info: ValidationInfo) -> str | bytes:
+def _working_dir(value: object, info: ValidationInfo) -> str | Path:
     text = str(value).strip()
     if "://" not in text:
-        return gke_code.pack(in_project(text, info))
+        if not os.path.isdir(folder := in_project(text, info)):
+            raise ValueError(f"There is no folder {str(folder)!r}. Give one relative to Pulumi.yaml.")
+        return folder
     if not re.fullmatch(r"(https|gs)://[^\s$`]+\.zip", text):
         raise ValueError("Give a folder, or the https:// or gs:// address of a .zip file.")
     return text
@@ -124,6 +129,11 @@ class WorkloadConfig(_Slices):
         return self.min_count is not None
 
     @property
+    def first_count(self) -> int:
+        """How many slices it starts with."""
+        return self.count if self.min_count is None else self.min_count
+
+    @property
     def ray_image(self) -> str:
         return self.image or f"rayproject/ray:{self.ray_version}-py311"
 
@@ -136,7 +146,7 @@ class WorkloadConfig(_Slices):
 
 class RayJobConfig(WorkloadConfig):
     entrypoint: Script = Field(description="Shell text, run on the head.")
-    working_dir: Annotated[str | bytes | None, PlainValidator(_working_dir)] = Field(
+    working_dir: Annotated[str | Path | None, PlainValidator(_working_dir)] = Field(
         None, description="A small folder, relative to Pulumi.yaml, or the address of a .zip file."
     )
     keep_for: Duration = Field(600, description="How long a finished job keeps its TPUs and its dashboard.")
@@ -150,7 +160,25 @@ class CpuPoolConfig(Section):
     max_nodes: int = Field(8, ge=1, le=1000, description="The pool scales between 1 node and this many.")
 
 
+ClusterName = Annotated[
+    str, Lowercase, matching(r"[a-z][a-z0-9-]{0,39}", "a cluster's name, such as my-cluster")
+]
+Namespace = Annotated[str, Lowercase, matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "a namespace's name")]
+Location = Annotated[
+    str, Lowercase, matching(r"[a-z]+-[a-z]+\d+(-[a-z0-9]+)?", "a zone or a region, such as us-east5")
+]
+
+
 class GkeConfig(Section):
+    existing: ClusterName | None = Field(
+        None, description="Use this cluster. The stack creates none, and never changes or deletes this one."
+    )
+    location: Location | None = Field(
+        None, description="The zone or region of the existing cluster. Defaults to where a new one would be."
+    )
+    namespace: Namespace | None = Field(
+        None, description="In the existing cluster, for the workloads. Defaults to `default`."
+    )
     mode: Annotated[Literal["standard", "autopilot"], Keyword] = Field(
         "standard", description="Autopilot has no pools: it makes nodes for each workload."
     )
@@ -171,6 +199,17 @@ class GkeConfig(Section):
     def is_autopilot(self) -> bool:
         return self.mode == "autopilot"
 
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        for key in ("location", "namespace"):
+            if getattr(self, key) and not self.existing:
+                raise KeyProblem(key, problem="This needs `existing` too. Add that.")
+        for key in ("release_channel", "version", "authorized_ranges", "cpu_pool"):
+            if self.existing and key in self.model_fields_set:
+                problem = "The stack never changes an existing cluster. Remove this key."
+                raise KeyProblem(names.camel(key), problem=problem)
+        return self
+
     @property
     def workloads(self) -> dict[str, WorkloadConfig]:
         return {**self.ray_clusters, **self.ray_jobs}
@@ -181,3 +220,7 @@ class GkeConfig(Section):
             for pool in self.pools.values()
             if pool.accelerator == workload.accelerator and workload.capacity in (None, pool.capacity)
         ]
+
+    def runs_on_our_pools(self, workload: WorkloadConfig) -> bool:
+        """Or else on what Autopilot makes, or on the pools that an existing cluster has."""
+        return not self.is_autopilot and (not self.existing or bool(self.pools_for(workload)))

@@ -1,9 +1,10 @@
 """Refuses, offline, a workload that GKE would reject late or leave pending for ever."""
 
 from collections import Counter
+from dataclasses import dataclass
 
 from tpustack.config import gke_machines, pods
-from tpustack.config.gke import GkeConfig, RayJobConfig, WorkloadConfig
+from tpustack.config.gke import OLDEST_MINOR, GkeConfig, RayJobConfig, WorkloadConfig
 from tpustack.config.schema import KeyProblem
 
 CPU_POOL = "cpu"
@@ -22,11 +23,42 @@ def check(gke: GkeConfig) -> None:
     for name, workload in gke.workloads.items():
         try:
             _check_name(gke, name, workload)
-            _check_capacity(workload) if gke.is_autopilot else _check_pools(gke, workload)
+            _check_pools(gke, workload) if gke.runs_on_our_pools(workload) else _check_capacity(workload)
             _check_override(gke, workload)
         except KeyProblem as fault:
             section = "rayJobs" if name in gke.ray_jobs else "rayClusters"
             raise KeyProblem(section, name, *fault.path, problem=str(fault)) from None
+
+
+@dataclass(frozen=True)
+class ExistingCluster:
+    version: str
+    is_autopilot: bool
+    has_ray: bool
+    has_gcsfuse: bool
+    has_workload_identity: bool
+
+
+def what_is_lacking(
+    gke: GkeConfig, found: ExistingCluster, location: str, *, uses_buckets: bool
+) -> list[str]:
+    """Each with what the cluster's owner can do about it."""
+    update = f"Its owner can run `gcloud container clusters update {gke.existing} --location {location}"
+    mode = "autopilot" if found.is_autopilot else "standard"
+    problems = {
+        f"It is in {mode} mode. Set `mode: {mode}`.": mode != gke.mode,
+        f"It runs {found.version}, and needs 1.{OLDEST_MINOR} or later. Its owner can upgrade it.": (
+            int(found.version.split(".")[1]) < OLDEST_MINOR
+        ),
+        f"It lacks the Ray add-on. {update} --update-addons=RayOperator=ENABLED`.": not found.has_ray,
+        f"It lacks GCSFuse, which mounts buckets. {update} --update-addons=GcsFuseCsiDriver=ENABLED`.": (
+            any(each.buckets for each in gke.workloads.values()) and not found.has_gcsfuse
+        ),
+        f"It lacks workload identity, which pools and buckets need. {update} --workload-pool=...`.": (
+            (uses_buckets or gke.pools) and not found.has_workload_identity
+        ),
+    }
+    return [problem for problem, applies in problems.items() if applies]
 
 
 def _check_name(gke: GkeConfig, name: str, workload: WorkloadConfig) -> None:
@@ -54,7 +86,7 @@ def _check_pools(gke: GkeConfig, workload: WorkloadConfig) -> None:
         raise KeyProblem("type", problem=f"No pool can run this. Add a {wanted} under `pools`.")
     if workload.count > room:
         raise KeyProblem("count", problem=f"The pools have room for {room}. Raise a pool's `count`.")
-    node = gke_machines.cpu_pod(gke.cpu_pool.machine_type)
+    node = None if gke.existing else gke_machines.cpu_pod(gke.cpu_pool.machine_type)
     if node and (workload.head.cpu > node.cpu or workload.head.memory_gb > node.memory_gb):
         problem = (
             f"A {gke.cpu_pool.machine_type} has room for {node.cpu} vCPUs and {node.memory_gb} GB. "

@@ -1,45 +1,72 @@
 """RayClusters and RayJobs, and the objects that they refer to."""
 
 import base64
+import json
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import yaml
 
-from tpustack.config import pods
+from tpustack import names
+from tpustack.config import autoscaling, pods
 from tpustack.config.gke import RayJobConfig, WorkloadConfig
 from tpustack.config.pods import Manifest, Surroundings
 from tpustack.paths import short_hash
 
 API_VERSION = "ray.io/v1"
-WORKER_GROUP = "tpu"
 TOKEN_KEY = "auth_token"
+# A changed manifest ends a running RayJob. So any change of ours to one is a new edition, and a job stays at
+# its own until the user edits it. A test has the digests of each.
+EDITIONS = (1, 2)
+
+
+@dataclass(frozen=True)
+class RayJob:
+    spec: Manifest
+    config_map: Manifest | None  # named for its content, so that an edit to the code is an edit to the job
+
+    @property
+    def digest(self) -> str:
+        return short_hash(json.dumps(self.spec, sort_keys=True))
 
 
 def token_secret(cluster: str) -> str:
     return f"{cluster}-ray-token"
 
 
-def ray_cluster(name: str, workload: WorkloadConfig, around: Surroundings) -> Manifest:
-    """The token is ours, which suits every KubeRay: its operator never calls a plain cluster."""
+def ray_cluster(
+    name: str, workload: WorkloadConfig, around: Surroundings, *, is_kuberay_1_5: bool
+) -> Manifest:
+    """Its spec. The token is ours, which suits every KubeRay: its operator never calls a plain cluster."""
     token = pods.from_secret("RAY_AUTH_TOKEN", token_secret(name), TOKEN_KEY)
     around = replace(around, auth_env=[{"name": "RAY_AUTH_MODE", "value": "token"}, token])
-    return _manifest("RayCluster", name, _cluster_spec(workload, around))
+    return autoscaling.by_whole_slices(_cluster_spec(workload, around), workload, with_labels=is_kuberay_1_5)
 
 
-def ray_job(name: str, job: RayJobConfig, around: Surroundings, *, operator_has_tokens: bool) -> Manifest:
+def ray_job(
+    name: str,
+    job: RayJobConfig,
+    around: Surroundings,
+    archive: bytes | None = None,
+    *,
+    is_kuberay_1_5: bool,
+    edition: int = EDITIONS[-1],
+) -> RayJob:
     """Before KubeRay 1.5.1 the operator polls a job with no token, so auth has to be off."""
-    config_map = code_config_map(name, job)
+    config_map = _code_config_map(name, job, archive)
     around = replace(
         around,
-        auth_env=[] if operator_has_tokens else [{"name": "RAY_AUTH_MODE", "value": "disabled"}],
+        auth_env=[] if is_kuberay_1_5 else [{"name": "RAY_AUTH_MODE", "value": "disabled"}],
         code_config_map=config_map["metadata"]["name"] if config_map else None,
     )
-    cluster = _cluster_spec(job, around)
-    if operator_has_tokens:
+    cluster, submitter = _cluster_spec(job, around), _submitter(job, around)
+    if is_kuberay_1_5:
         cluster["authOptions"] = {"mode": "token"}
-    is_local = isinstance(job.working_dir, bytes)
-    working_dir = f"file://{pods.CODE_FOLDER}/code.zip" if is_local else job.working_dir
+    if edition > 1:
+        cluster = autoscaling.by_whole_slices(cluster, job, with_labels=is_kuberay_1_5)
+        submitter["metadata"] = pods.NEVER_EVICTED  # or three scale-downs would fail the job
+    working_dir = f"file://{pods.CODE_FOLDER}/code.zip" if archive else job.working_dir
     runtime_env = {key: value for key, value in {"working_dir": working_dir, "pip": job.pip}.items() if value}
     optional = {
         "runtimeEnvYAML": runtime_env and yaml.safe_dump(runtime_env),
@@ -50,17 +77,20 @@ def ray_job(name: str, job: RayJobConfig, around: Surroundings, *, operator_has_
         "shutdownAfterJobFinishes": True,  # by default the TPUs stay allocated
         "ttlSecondsAfterFinished": job.keep_for,
         "rayClusterSpec": cluster,
-        "submitterPodTemplate": _submitter(job, around),
+        "submitterPodTemplate": submitter,
         **{key: value for key, value in optional.items() if value},
     }
-    return _manifest("RayJob", name, spec)
+    return RayJob(spec, config_map)
 
 
-def code_config_map(name: str, job: RayJobConfig) -> Manifest | None:
-    """Named for its content, so that an edit to the code is an edit to the job."""
+def has_config_map(job: RayJobConfig) -> bool:
+    return isinstance(job.working_dir, Path) or not _is_plain(job)
+
+
+def _code_config_map(name: str, job: RayJobConfig, archive: bytes | None) -> Manifest | None:
     files = {} if _is_plain(job) else {"entrypoint": job.entrypoint.encode()}
-    if isinstance(job.working_dir, bytes):
-        files["code.zip"] = job.working_dir
+    if archive:
+        files["code.zip"] = archive
     data = {file: base64.b64encode(content).decode() for file, content in files.items()}
     return {"metadata": {"name": f"{name}-{short_hash(data)}"}, "binaryData": data} if data else None
 
@@ -70,12 +100,7 @@ def _is_plain(job: RayJobConfig) -> bool:
     return shlex.join(job.entrypoint.split()) == job.entrypoint.strip()
 
 
-def _manifest(kind: str, name: str, spec: Manifest) -> Manifest:
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec}
-
-
 def _cluster_spec(workload: WorkloadConfig, around: Surroundings) -> Manifest:
-    least = workload.count if workload.min_count is None else workload.min_count
     spec: Manifest = {
         "rayVersion": workload.ray_version,
         "headGroupSpec": {
@@ -84,9 +109,9 @@ def _cluster_spec(workload: WorkloadConfig, around: Surroundings) -> Manifest:
         },
         "workerGroupSpecs": [
             {
-                "groupName": WORKER_GROUP,
-                "replicas": least,  # these three count slices
-                "minReplicas": least,
+                "groupName": names.WORKER_GROUP,
+                "replicas": workload.first_count,  # these three count slices
+                "minReplicas": workload.first_count,
                 "maxReplicas": workload.count,
                 "numOfHosts": workload.accelerator.hosts,
                 "rayStartParams": {},

@@ -14,6 +14,7 @@ CAPACITY_LABEL = "tpustack/capacity"  # on our pools, so that a pod can also ask
 CHIPS = "google.com/tpu"
 HF_SECRET, HF_SECRET_KEY = "hf-secret", "hf_api_token"
 CODE_FOLDER = "/mnt/tpustack"
+NEVER_EVICTED = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
 
 _HEAD_PORTS = {"gcs-server": 6379, "dashboard": 8265, "client": 10001}
 _V6E_MULTI_HOST: list[Manifest] = [
@@ -34,6 +35,11 @@ class Surroundings:
     auth_env: list[Manifest] = field(default_factory=list)
     code_config_map: str | None = None
 
+    @property
+    def hf_secret(self) -> str:
+        """A namespace that others share may have one of the usual name."""
+        return f"{self.service_account}-{HF_SECRET}" if self.gke.existing else HF_SECRET
+
 
 def from_secret(variable: str, secret: str, key: str, **options: bool) -> Manifest:
     return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": key, **options}}}
@@ -47,8 +53,7 @@ def head_template(workload: WorkloadConfig, around: Surroundings) -> Manifest:
     }
     template = _template(workload, around, container, [])
     # Ray's cluster dies with its head, so the autoscaler must not move it to save a node.
-    stay = {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}
-    return dict(merge(template, {"metadata": stay, "spec": workload.head_pod_spec}))
+    return dict(merge(template, {"metadata": NEVER_EVICTED, "spec": workload.head_pod_spec}))
 
 
 def worker_template(workload: WorkloadConfig, around: Surroundings) -> Manifest:
@@ -93,7 +98,7 @@ def _template(
     workload: WorkloadConfig, around: Surroundings, container: Manifest, env: list[Manifest]
 ) -> Manifest:
     # Optional and always there, so that setting the token later edits no job, which would run it again.
-    token = from_secret("HF_TOKEN", HF_SECRET, HF_SECRET_KEY, optional=True)
+    token = from_secret("HF_TOKEN", around.hf_secret, HF_SECRET_KEY, optional=True)
     # Kubernetes would expand $(NAME).
     users = [{"name": name, "value": value.replace("$", "$$")} for name, value in workload.env.items()]
     volumes: dict[str, Manifest] = {"/dev/shm": {"name": "shared-mem", "emptyDir": {"medium": "Memory"}}}
@@ -135,7 +140,7 @@ def _sidecar_annotations(gke: GkeConfig) -> dict[str, str]:
 
 
 def _capacity_selector(workload: WorkloadConfig, gke: GkeConfig) -> dict[str, str]:
-    if not gke.is_autopilot:
+    if gke.runs_on_our_pools(workload):
         return {CAPACITY_LABEL: workload.capacity} if workload.capacity else {}
     if workload.reservation:
         return {"cloud.google.com/reservation-name": workload.reservation}

@@ -239,6 +239,10 @@ class StackConfig(Section):
         return bool(self.machines or not self.gke or "personal" in self.model_fields_set)
 
     @property
+    def makes_network(self) -> bool:
+        return not self.network.existing and (self.has_vms or not (self.gke and self.gke.existing))
+
+    @property
     def bucket_names(self) -> list[str]:
         workloads = self.gke.workloads.values() if self.gke else ()
         mounted = (bucket for each in workloads for bucket in each.buckets)
@@ -309,6 +313,9 @@ class StackConfig(Section):
         if taken := sorted(self.gke.workloads.keys() & {names.HEAD, *self.slices}):
             raise KeyProblem("tpustack:gke", problem=f"{taken[0]} names a slice or the head too. Rename it.")
         region = names.region_of(self.zone_of(self.gke))
+        if self.gke.location and not f"{self.gke.location}-".startswith(f"{region}-"):
+            problem = f"The cluster is in {self.gke.location}. Pick a zone there, or set `gcp:zone` to one."
+            raise KeyProblem("tpustack:gke", "zone", problem=problem)
         for name, pool in self.gke.pools.items():
             if pool.zone and names.region_of(pool.zone) != region:
                 problem = f"The cluster is in {region}. Pick a zone there."

@@ -85,7 +85,7 @@ class Entry:
 
 
 def folders(*kinds: str) -> list[str]:
-    """This user's, oldest first."""
+    """This account's, oldest first."""
     parents = [_in_home(kind) for kind in kinds or (layout.DETACHED_RUNS, layout.ATTACHED_RUNS)]
     found = [os.path.join(each, name) for each in filter(os.path.isdir, parents) for name in os.listdir(each)]
     return sorted(found, key=os.path.basename)
@@ -93,6 +93,17 @@ def folders(*kinds: str) -> list[str]:
 
 def folder_of(run_id: str) -> str | None:
     return next((each for each in folders() if os.path.basename(each).rpartition("-")[2] == run_id), None)
+
+
+def last_detached() -> str | None:
+    return next(
+        (each for each in reversed(folders(layout.DETACHED_RUNS)) if _is_mine(read(each) or {})), None
+    )
+
+
+def _is_mine(record: Record) -> bool:
+    """For a record in this account's home."""
+    return layout.PERSON in (None, record.get("user"))
 
 
 def read(folder: str) -> Record | None:
@@ -103,7 +114,8 @@ def read(folder: str) -> Record | None:
 
 def everyones() -> list[Record]:
     """Other users' records can be read only with sudo."""
-    own = {record["id"]: {**record, "is_mine": True} for record in filter(None, map(read, folders()))}
+    readable = filter(None, map(read, folders()))
+    own = {record["id"]: {**record, "is_mine": True} if _is_mine(record) else record for record in readable}
     script = 'for kind; do cat "$0"/*/"$kind"/*/record; done'
     printed = processes.as_root("sh", "-c", script, layout.HOMES, layout.DETACHED_RUNS, layout.ATTACHED_RUNS)
     theirs = filter(None, map(_parse, printed.stdout.decode(errors="replace").splitlines()))

@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 
 ROOT = os.environ.get("TPUSTACK_ROOT", "")  # a host of the local cloud is a folder
+IS_POD = "RAY_CLUSTER_NAME" in os.environ and not ROOT  # KubeRay sets it
+USER_VARIABLE = "TPUSTACK_USER"  # whose session this is, where all share one account
+PERSON = os.environ.get(USER_VARIABLE) if IS_POD else None
 
 TPU_LOCK = ROOT + "/run/lock/tpustack-tpu.lock"
 TICKETS = ROOT + "/run/lock/tpustack-waiting-"  # and then when the waiting began
@@ -17,7 +20,8 @@ LEASE = ROOT + "/etc/tpustack/lease"
 GCS_ADDRESS = ROOT + "/var/lib/tpustack/gcs-address"
 DASHBOARD_PORT = ROOT + "/var/lib/tpustack/dashboard-port"
 RAY_STARTS = ROOT + "/var/lib/tpustack/starts"
-JOB_STATES = ROOT + "/var/lib/tpustack/jobs"  # on the head: how each job of `submit --on` stands
+# On the head: how each job of `submit --on` stands.
+JOB_STATES = "/tmp/tpustack-jobs" if IS_POD else ROOT + "/var/lib/tpustack/jobs"
 BOOT_STATUS = ROOT + "/run/tpustack/boot"
 PYTHON = ROOT + "/opt/tpustack/venv/bin/python"
 LOGS = {"startup": ROOT + "/var/log/tpustack/startup.log", "ray": ROOT + "/var/log/tpustack/ray.log"}

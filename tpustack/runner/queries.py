@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import io
 import os
-import pwd
 import subprocess
 import time
 
@@ -59,7 +58,7 @@ class Queries(RayQueries):
 
     def logs(self, source: str | None, lines: int, follow: bool, run: str | None = None) -> dict[str, Any]:
         """Of the run with that id, or else of the last detached one."""
-        folder = history.folder_of(run) if run else ([None, *history.folders(layout.DETACHED_RUNS)])[-1]
+        folder = history.folder_of(run) if run else history.last_detached()
         source = source or ("run" if folder or run else "startup")
         path = layout.LOGS.get(source) or (folder and os.path.join(folder, history.LOG))
         if not (path and os.path.exists(path)):
@@ -85,7 +84,7 @@ class Queries(RayQueries):
         return time.time_ns()
 
     def holders(self) -> dict[str, Any]:
-        return {"me": pwd.getpwuid(os.getuid()).pw_name, "holders": tpu_lock.holders()}
+        return {"me": tpu_lock.me(), "holders": tpu_lock.holders()}
 
     def end(self, pids: list[int], grace: float) -> None:
         tpu_lock.end(pids, grace)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import pwd
 import subprocess
 
 from . import layout, lease, tpu_lock
@@ -28,11 +27,12 @@ def ask_dashboard(path: str) -> Any:
     """Of the head on this host. None if it does not answer."""
     import http.client
 
-    connection = http.client.HTTPConnection(
-        "127.0.0.1", int(layout.read(layout.DASHBOARD_PORT) or 0), timeout=10
-    )
+    port, token = layout.read(layout.DASHBOARD_PORT), layout.read(layout.RAY_TOKEN)
+    if layout.IS_POD:
+        port, token = "8265", os.environ.get("RAY_AUTH_TOKEN", "")
+    connection = http.client.HTTPConnection("127.0.0.1", int(port or 0), timeout=10)
     try:
-        connection.request("GET", path, headers={"Authorization": "Bearer " + layout.read(layout.RAY_TOKEN)})
+        connection.request("GET", path, headers={"Authorization": "Bearer " + token})
         response = connection.getresponse()
         return json.load(response) if response.status == 200 else None
     except (OSError, ValueError, http.client.HTTPException):
@@ -91,7 +91,7 @@ class RayQueries:
         if (lease.current() or {}).get("id") != id:
             return
         if grace is not None:
-            me = pwd.getpwuid(os.getuid()).pw_name
+            me = tpu_lock.me()
             tpu_lock.end(
                 [each["pid"] for each in tpu_lock.holders() if each.get("ours") and each["user"] == me], grace
             )

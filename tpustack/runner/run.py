@@ -15,12 +15,14 @@ from .wire import CHUNK_BYTES, in_background, write_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from socket import socket
+
     from .link import Link, Message
 
 
 class Run:
-    def __init__(self, request: Message, link: Link, lock: tpu_lock.TpuLock) -> None:
-        self._link, self._lock = link, lock
+    def __init__(self, request: Message, link: Link, lock: tpu_lock.TpuLock, keeping: socket | None) -> None:
+        self._link, self._lock, self._keeping = link, lock, keeping
         self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._terminal: int | None = None
         self.ended = threading.Event()  # nothing is left of it, and its record says so
@@ -71,6 +73,8 @@ class Run:
         if self._lock.descriptors:
             tpu_lock.tidy_up()
         self._lock.release()
+        if self._keeping:
+            self._keeping.close()
         self.entry.end(status, self._job.stopped_by)
         self.ended.set()
         for pump in pumps:

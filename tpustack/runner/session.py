@@ -17,6 +17,8 @@ from .wire import Refusal, in_background
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from socket import socket
+
     from .line import Ticket
     from .link import Link, Message
 
@@ -34,6 +36,7 @@ class Session:
         self._login: LoginEnvironment | None = None
         self._mirror: Mirror | None = None
         self._run: Run | None = None
+        self._keeping: socket | None = None
 
     def serve(self, hello: Message) -> None:
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -144,6 +147,8 @@ class Session:
             self._link.send("notice", text="cleared a stale libtpu lockfile")
         self._leave_line()
         self._check_lease(wants_tpu=message["lock"])  # after the lock, which a new lease looks at
+        if message.get("keeps"):
+            self._keep(message["keeps"])
         reply: Message = {}
         if mirror and looking:
             looking.join()
@@ -152,6 +157,13 @@ class Session:
         if self._login:  # while the reply travels
             self._login.get()
             processes.become_subreaper()
+
+    def _keep(self, addresses: list[str]) -> None:
+        from . import keeper
+
+        self._keeping = keeper.hold(addresses)
+        if not self._keeping:
+            self._link.send("notice", text="Ray does not answer, so its autoscaler may end this run as idle")
 
     def on_manifest(self, _: Message) -> None:
         assert self._mirror
@@ -177,7 +189,7 @@ class Session:
         cwd = self._path(message["cwd"])
         usual = {"PWD": cwd, "PYTHONUNBUFFERED": "1", "TPUSTACK_RUN": message["record"]["id"]}
         env = {**self._login.get(), **usual, **message["placement"], **message["env"]}
-        self._run = Run({**message, "cwd": cwd, "env": env}, self._link, self._lock)
+        self._run = Run({**message, "cwd": cwd, "env": env}, self._link, self._lock, self._keeping)
 
     def on_annotate(self, message: Message) -> None:
         if self._run:

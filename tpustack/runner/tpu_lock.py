@@ -35,7 +35,7 @@ class TpuLock:
             os.close(descriptor)
             raise Refusal(describe(holders()) or "another run has just taken it", "busy")
         self.descriptors = [descriptor]
-        self._record = {"user": _user(os.getuid()), "command": command, "since": time.time()}
+        self._record = {"user": me(), "command": command, "since": time.time()}
         self.note(None)
         others = _chip_holders()
         if others:
@@ -163,6 +163,10 @@ def _process(pid: int) -> Holder | None:
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / os.sysconf("SC_CLK_TCK")
     command = layout.read(f"/proc/{pid}/cmdline").replace("\0", " ").strip()
     return {"user": _user(int(owner[0])), "pid": pid, "command": command, "since": time.time() - age}
+
+
+def me() -> str:
+    return layout.PERSON or _user(os.getuid())
 
 
 def _user(uid: int) -> str:

@@ -1,7 +1,10 @@
 """A shell in the remote folder, with the variables that a run has."""
 
+import os
 import shlex
+import subprocess
 
+from tpustack import parallel
 from tpustack.model import Host
 from tpustack.runs.environment import placement_variables
 from tpustack.runs.sync import introduce
@@ -24,4 +27,15 @@ def shell_command(selection: Selection, variables: dict[str, str] | None) -> tup
         script = f'. {shlex.quote(file)} && exec "${{SHELL:-bash}}"'
         return selection.transport.shell_command(host, f"exec sh -c {shlex.quote(script)}"), host
 
-    return selection.reach(attempt, await_boot=False)
+    # A shell on a VM is also for finding out why it does not boot.
+    return selection.reach(attempt, await_boot=selection.directory.resolve(selection.name).is_pods)
+
+
+def run_shell(selection: Selection, command: list[str], host: Host) -> int:
+    if not host.keeps:
+        os.execvp(command[0], command)
+    with selection.transport.open([host]) as sessions:
+        sessions.all[0].send("begin", folder=None, command=None, lock=False, keeps=host.keeps)
+        sessions.all[0].receive()
+        parallel.start(sessions.all[0].receive)  # or its pings would fill the pipe
+        return subprocess.call(command)

@@ -25,7 +25,8 @@ def begin(
 ) -> None:
     """Has the `chosen` hosts take the TPU, and all look at `folder`. `agree` collects their replies."""
     if command:
-        relay.send("begin", to=chosen, folder=folder, command=command.text, lock=command.takes_tpu)
+        taking: Message = {"command": command.text, "lock": command.takes_tpu, "keeps": chosen[0].keeps}
+        relay.send("begin", to=chosen, folder=folder, **taking)
     others = sorted({*relay.hosts} - {*chosen}, key=lambda host: host.worker)
     relay.send("begin", to=others, folder=folder, command=None, lock=False)
 

@@ -68,7 +68,7 @@ def placement_variables(chosen: list[Host], host: Host) -> dict[str, str]:
     if isinstance(group, Slice) and is_alone and group.host_count > group.count:
         # Otherwise libtpu and JAX wait for the slice's other hosts. JAX reads the host names only if it
         # may not ask the metadata server, and libtpu then needs the shape from here too, as on GKE.
-        one_host = replace(catalog.accelerator(group.type), chips=4)
+        one_host = replace(group.accelerator, chips=4)
         found.update(
             TPU_SKIP_MDS_QUERY="true",
             TPU_ACCELERATOR_TYPE=one_host.name,

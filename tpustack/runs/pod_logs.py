@@ -1,35 +1,82 @@
-"""Shows or follows the logs of a workload's pods."""
+"""Shows or follows the logs of a workload's pods, and a RayJob's output."""
 
 import subprocess
+from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
-from tpustack import parallel
+from tpustack import clock, parallel
 from tpustack.errors import ConfigError, TpustackError
 from tpustack.model import parse_workers
 from tpustack.runs.output import Output
+from tpustack.runs.ray.dashboard import open_dashboard
+from tpustack.runs.ray.jobs import Jobs
 from tpustack.slices.gke_cluster import Cluster
-from tpustack.slices.gke_health import Object, WorkloadHealth
+from tpustack.slices.gke_health import Object, WorkloadHealth, is_ready, name_of
 from tpustack.slices.selection import Selection
 from tpustack.state.inventory import Workload
+from tpustack.text import without_repeats
 
 
 def show_logs(
     selection: Selection, workload: Workload, source: str | None, lines: int, *, follow: bool
 ) -> None:
-    """`run` is a RayJob's output, which outlives its cluster. Without --worker, the others are the head's."""
+    """`run` is a RayJob's output. Without --worker, the others are the head's."""
     cluster = Cluster(selection.stack)
     source = source or ("run" if workload.is_job and not selection.worker else "ray")
-    if source == "run" and not workload.is_job:
-        raise ConfigError(f"{workload.name} is a RayCluster. For a job's output, use `tpustack job-logs`.")
-    if source == "run":
-        subjects = {0: [f"job/{workload.name}"]}
+
+    def await_start(has_started: Callable[[WorkloadHealth], object]) -> WorkloadHealth:
+        report = without_repeats(selection.report)
+        for _ in clock.attempts(float("inf"), longest_pause=3):
+            (health,) = cluster.look([workload])
+            if not follow or health.is_over or has_started(health):
+                break
+            report(f"Waiting for the log. {health.progress}")
+        return health
+
+    if source != "run":
+        health = await_start(lambda health: health.is_ready or _have_started(health, selection.worker))
+        pods = _choose_pods(health, selection.worker)
+    elif (health := await_start(lambda health: health.job.get("jobStatus"))).has_job_server:
+        return _show_from_ray(replace(selection, tpu_name=workload.name), health, lines, follow=follow)
     else:
-        pods = _choose_pods(cluster.look([workload])[0], selection.worker)
-        subjects = {
-            worker: [pod["metadata"]["name"], f"--container={_container(pod, source)}"]
-            for worker, pod in pods.items()
-        }
-    options = [f"--tail={lines}", f"--follow={str(follow).lower()}"]
+        pods = {0: _submitter(selection, health)}
+    subjects = {
+        worker: [name_of(pod), f"--container={_container(pod, source)}"] for worker, pod in pods.items()
+    }
+    return _show_from_pods(
+        selection, cluster, subjects, [f"--tail={lines}", f"--follow={str(follow).lower()}"]
+    )
+
+
+def _show_from_ray(selection: Selection, health: WorkloadHealth, lines: int, *, follow: bool) -> None:
+    """The head has the whole log, whatever has become of the pod that submitted the job."""
+    with open_dashboard(selection) as dashboard:
+        jobs, job_id = Jobs(dashboard), health.job["jobId"]
+        if follow:
+            selection.report(f"{health.workload.name} {jobs.follow(job_id, selection.write).status.lower()}.")
+        else:
+            selection.write("".join(jobs.logs(job_id).splitlines(keepends=True)[-lines:]).encode(), "out")
+
+
+def _submitter(selection: Selection, health: WorkloadHealth) -> Object:
+    name = health.workload.name
+    if health.submitter and _has_started(health.submitter):
+        return health.submitter
+    if not health.job.get("jobStatus"):
+        advice = "" if health.is_over else " With --follow, this waits for it."
+        raise TpustackError(f"{name} has not started, so it has no log.{advice}\n{health.progress}")
+    wanted = f'resource.type="k8s_container" AND labels."k8s-pod/job-name"="{name}"'
+    raise TpustackError(
+        f"The pods of {name} are gone, as its `keepFor` is over. Cloud Logging keeps its log for 30 days:\n"
+        f"  gcloud logging read '{wanted}' --project {selection.stack.inventory.project} --freshness 30d "
+        "--order asc --format 'value(textPayload)'"
+    )
+
+
+def _show_from_pods(
+    selection: Selection, cluster: Cluster, subjects: dict[int, list[str]], options: list[str]
+) -> None:
     processes: dict[int, subprocess.Popen[bytes]] = {}
 
     def relay(index: int) -> None:
@@ -61,3 +108,12 @@ def _container(pod: Object, source: str) -> str:
     """A worker starts up by waiting for the head, in its last init container."""
     waiting = pod["spec"].get("initContainers", [])[-1:] if source == "startup" else []
     return str((waiting or pod["spec"]["containers"])[0]["name"])
+
+
+def _have_started(health: WorkloadHealth, worker: str | None) -> bool:
+    pods = health.workers if worker else [health.head] if health.head else []
+    return bool(pods) and all(map(_has_started, pods))
+
+
+def _has_started(pod: Object) -> bool:
+    return is_ready(pod) or pod["status"].get("phase") in ("Running", "Succeeded", "Failed")

@@ -95,14 +95,15 @@ class Watcher:
         try:
             self._restart(None)
             assert self._relay
-            cycle.hint_at_other_hosts(self._selection, self._relay.hosts[0].group)
+            cycle.hint_at_other_hosts(self._selection, group := self._relay.hosts[0].group)
+            hopeless = ConfigError if group.is_pods else (ConfigError, SliceLost)  # a lost pod comes back
             while True:
                 changed = self._saves.take(0.1 if self._ran else RETRY_SECONDS)
                 try:
                     self._step(changed)
-                except (ConfigError, SliceLost):
-                    raise
                 except TpustackError as error:
+                    if isinstance(error, hopeless):
+                        raise
                     self._disconnect()
                     self._complain(f"{error}\nStill watching, and trying again.")
                     self._ran = None

@@ -101,14 +101,17 @@ class Directory:
         return Inspector([self.source(each) for each in dict.fromkeys([head, *groups] if head else groups)])
 
     def reach(self, name: str | None, attempt: Callable[[list[Host]], T], *, await_boot: bool = True) -> T:
+        """With `await_boot`, it also wakes a RayCluster that has no workers."""
         group = self.resolve(name)
 
         def source(cache_has_failed: bool) -> hosts.HostSource:
             if cache_has_failed:
                 self.stack.refresh()
-                if group.name not in self.stack.inventory.groups:
+                if not (group.name in self.stack.inventory.groups or group.is_pods):
                     self.refresh()
-            return self.source(self.resolve(group.name))
+            if isinstance(found := self.resolve(group.name), Slice) and await_boot:
+                self.tenure(found).wake()
+            return self.source(found)
 
         return hosts.reach(self.stack, group, attempt, source, await_boot=await_boot)
 
@@ -125,8 +128,9 @@ class Directory:
     def _candidates(self, name: str | None) -> list[HostGroup]:
         inventory, known = self.stack.inventory, self.stack.known
         if name is None:
-            return [*self.mine()] or ([] if known.last_gone else [*inventory.slices.values()])
-        found = inventory.groups.get(name) or known.read().get(names.valid_name(name))
+            shared = inventory.slices or inventory.pods
+            return [*self.mine()] or ([] if known.last_gone else [*shared.values()])
+        found = (inventory.groups | inventory.pods).get(name) or known.read().get(names.valid_name(name))
         return [found] if found else []
 
     def _why_not(self, name: str | None, candidates: list[HostGroup]) -> str:
@@ -134,9 +138,11 @@ class Directory:
         if candidates:
             listed = ", ".join(each.name for each in candidates)
             return f"Stack {stack.name} has several slices: {listed}. Pick one with --tpu-name."
-        if name in stack.inventory.workloads:
-            return f"{name} is on GKE, where this task does not work. Use `tpustack submit`."
-        others = ", ".join([*stack.inventory.slices, *stack.known.read()])
+        if workload := stack.inventory.workloads.get(str(name)):
+            if workload.is_job:
+                return f"{name} is a RayJob, whose pods are there for its own command. Pick a RayCluster."
+            return f"To work on the pods of {name}, first run `pulumi up -s {stack.name}` with this tpustack."
+        others = ", ".join([*stack.inventory.slices, *stack.inventory.pods, *stack.known.read()])
         advice = "Run `tpustack allocate`" + (
             f", or pick a slice with --tpu-name: {others}." if others else "."
         )

@@ -1,16 +1,18 @@
 """A stack's GKE cluster, as tasks use it."""
 
 import base64
+import json
 import re
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tpustack import clock, parallel
+from tpustack import clock, names, parallel
 from tpustack.errors import ConfigError, HostUnreachable, TpustackError
+from tpustack.model import Head, Host
 from tpustack.paths import write_atomically
-from tpustack.slices.gke_health import Object, WorkloadHealth, assess, is_ready
+from tpustack.slices.gke_health import Object, WorkloadHealth, assess, is_ready, name_of
 from tpustack.state.inventory import Workload
 from tpustack.state.stack import Stack
 from tpustack.text import without_repeats
@@ -25,9 +27,8 @@ class Cluster:
                 f"Stack {stack.name} has no GKE cluster. Add tpustack:gke, then run `pulumi up`."
             )
         self._gke, self._report = gke, stack.report
-        file = stack.folder / "kubeconfig"
-        write_atomically(file, kubectl.kubeconfig(gke.endpoint, gke.certificate))
-        self.kubectl = kubectl.Kubectl(file)
+        write_atomically(stack.kubeconfig, kubectl.kubeconfig(gke.endpoint, gke.certificate, gke.namespace))
+        self.kubectl = kubectl.Kubectl(stack.kubeconfig)
 
     def look(self, workloads: list[Workload]) -> list[WorkloadHealth]:
         objects = self.kubectl.get("rayclusters,rayjobs,pods,events")["items"]
@@ -38,15 +39,19 @@ class Cluster:
         for _ in clock.attempts(timeout, longest_pause=5):
             healths = self.look(workloads)
             for health in healths:
-                why = f" ({health.problems[0]})" if health.problems else ""
-                progress[health.workload.name](health.headline + why)
+                progress[health.workload.name](health.progress)
             if all(health.is_ready or health.has_failed for health in healths):
                 break
         return healths
 
+    def ask_for_a_slice(self, workload: Workload) -> None:
+        """Ray's autoscaler takes the new pods over, and removes them once they are idle."""
+        patch = [{"op": "replace", "path": "/spec/workerGroupSpecs/0/replicas", "value": 1}]
+        self.kubectl.run("patch", "raycluster", workload.name, "--type=json", f"--patch={json.dumps(patch)}")
+
     @contextmanager
-    def dashboard(self, workload: Workload, port: int) -> Iterator[tuple[str, str | None]]:
-        """The local URL of the head's dashboard, and its token."""
+    def dashboard(self, workload: Workload, port: int) -> Iterator[tuple[str, str | None, Host]]:
+        """The local URL of the head's dashboard, its token, and the head."""
         (health,) = self.look([workload])
         if not (health.head and is_ready(health.head)):
             advice = "`tpustack logs` has its output." if health.is_ready else " ".join(health.problems[:1])
@@ -56,7 +61,8 @@ class Cluster:
             raise TpustackError(f"{workload.name} has no head service yet. Run `tpustack wait`.")
         token = self._token(health.head)
         with self._forward(f"service/{services[0]['metadata']['name']}", f"{port or ''}:8265") as address:
-            yield f"http://{address}", token
+            head = Head(names.HEAD, workload.name, self._gke.zone)
+            yield f"http://{address}", token, Host(head, 0, 0, "", name_of(health.head))
 
     def add_to_user_kubeconfig(self, *, make_current: bool) -> str:
         """Through kubectl, which knows KUBECONFIG and keeps every other entry. Returns the context's name."""
@@ -74,7 +80,8 @@ class Cluster:
         users.run(
             "config", "set-credentials", name, *(f"--exec-{key}={value}" for key, value in login.items())
         )
-        users.run("config", "set-context", name, f"--cluster={name}", f"--user={name}")
+        namespace = f"--namespace={self._gke.namespace or kubectl.NAMESPACE}"
+        users.run("config", "set-context", name, f"--cluster={name}", f"--user={name}", namespace)
         if make_current:
             users.run("config", "use-context", name)
         return name

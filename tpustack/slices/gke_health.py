@@ -20,14 +20,38 @@ class WorkloadHealth:
     workers: list[Object] = field(default_factory=list)  # in the order that --worker counts
     hosts: int = 0  # how many workers it wants now
     problems: list[str] = field(default_factory=list)
+    hosts_each: int = 1
+    job: Object = field(default_factory=dict)  # a RayJob's status
+    submitter: Object | None = None  # the newest pod that has sent a RayJob's command to its cluster
+
+    @property
+    def ready_slices(self) -> list[list[Object]]:
+        """Those whose every pod is ready."""
+        by_name: dict[str, list[Object]] = {}
+        for pod in filter(is_ready, self.workers):
+            by_name.setdefault(_variable(pod, "TPU_NAME") or name_of(pod), []).append(pod)
+        return [pods for pods in by_name.values() if len(pods) == self.hosts_each]
 
     @property
     def hosts_ready(self) -> int:
         return sum(map(is_ready, self.workers))
 
     @property
+    def is_part_of_a_slice_ready(self) -> bool:
+        return bool(self.hosts_ready % self.hosts_each) and self.hosts_ready < self.hosts
+
+    @property
     def has_failed(self) -> bool:
         return self.state in ("failed", "missing")
+
+    @property
+    def is_over(self) -> bool:
+        return self.has_failed or self.state in ("succeeded", "stopped")
+
+    @property
+    def has_job_server(self) -> bool:
+        """Whether a RayJob's head is up, and knows of the job."""
+        return bool(self.job.get("jobStatus") and self.head and is_ready(self.head))
 
     @property
     def is_ready(self) -> bool:
@@ -38,10 +62,14 @@ class WorkloadHealth:
         hosts = f", {self.hosts_ready} of {self.hosts} hosts ready" if self.hosts else ""
         return f"{self.workload.name}: {self.state}{hosts}"
 
+    @property
+    def progress(self) -> str:
+        return self.headline + (f" ({self.problems[0]})" if self.problems else "")
+
 
 def assess(workload: Workload, objects: list[Object]) -> WorkloadHealth:
     def named(kind: str, name: str | None) -> Object | None:
-        return next((each for each in objects if (each["kind"], _name(each)) == (kind, name)), None)
+        return next((each for each in objects if (each["kind"], name_of(each)) == (kind, name)), None)
 
     declared = named(workload.kind, workload.name)
     if declared is None:
@@ -49,17 +77,22 @@ def assess(workload: Workload, objects: list[Object]) -> WorkloadHealth:
     job = declared.get("status", {}) if workload.is_job else {}
     cluster_name = job.get("rayClusterName") if workload.is_job else workload.name
     cluster = named("RayCluster", cluster_name)
+    groups = cluster["spec"]["workerGroupSpecs"] if cluster else []
+    leaving = [name for group in groups for name in group.get("scaleStrategy", {}).get("workersToDelete", [])]
     pods = [
         each
         for each in objects
         if each["kind"] == "Pod" and cluster_name and _label(each, "ray.io/cluster") == cluster_name
-        if "deletionTimestamp" not in each["metadata"]
+        if "deletionTimestamp" not in each["metadata"] and name_of(each) not in leaving
     ]
     head = next((pod for pod in pods if _label(pod, "ray.io/node-type") == "head"), None)
-    workers = sorted((pod for pod in pods if pod is not head), key=_worker_order)
-    groups = cluster["spec"]["workerGroupSpecs"] if cluster else []
+    workers = sorted((pod for pod in pods if _label(pod, "ray.io/node-type") == "worker"), key=_worker_order)
+    submitters = [
+        each for each in objects if each["kind"] == "Pod" and _label(each, "job-name") == workload.name
+    ]
+    submitter = max(submitters, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
     hosts = sum(group.get("replicas", 0) * group.get("numOfHosts", 1) for group in groups)
-    problems = [f"{_name(pod)}: {why_not_ready(pod, objects)}" for pod in pods if not is_ready(pod)]
+    problems = [f"{name_of(pod)}: {why_not_ready(pod, objects)}" for pod in pods if not is_ready(pod)]
     if job.get("jobDeploymentStatus") in _FAILED:
         state, problems = "failed", [job.get("message") or job.get("reason") or "See `tpustack logs`."]
     elif job.get("jobDeploymentStatus") == "Complete":
@@ -68,7 +101,10 @@ def assess(workload: Workload, objects: list[Object]) -> WorkloadHealth:
         state = "running" if workload.is_job else "ready"
     else:
         state, problems = "pending", problems or [_latest_warning(cluster or declared, objects)]
-    return WorkloadHealth(workload, state, cluster_name, head, workers, hosts, problems)
+    hosts_each = groups[0].get("numOfHosts", 1) if groups else 1
+    return WorkloadHealth(
+        workload, state, cluster_name, head, workers, hosts, problems, hosts_each, job, submitter
+    )
 
 
 def is_ready(pod: Object) -> bool:
@@ -101,15 +137,21 @@ def _events(subject: Object, objects: list[Object]) -> list[Object]:
 
 
 def _worker_order(pod: Object) -> tuple[list[int], str]:
-    """GKE's webhook names a host GROUP-SLICE-HOST."""
-    return [int(part) for part in pod["spec"].get("hostname", "").split("-") if part.isdigit()], _name(pod)
+    """GKE's webhook names a slice GROUP-NUMBER, and numbers its hosts."""
+    numbers = [_variable(pod, "TPU_NAME").rpartition("-")[2], _variable(pod, "TPU_WORKER_ID")]
+    return [int(each) for each in numbers if each.isdigit()], name_of(pod)
+
+
+def _variable(pod: Object, name: str) -> str:
+    env = [each for container in pod["spec"]["containers"] for each in container.get("env", [])]
+    return next((each.get("value", "") for each in env if each["name"] == name), "")
 
 
 def _condition(pod: Object, kind: str) -> Object:
     return next((each for each in pod.get("status", {}).get("conditions", []) if each["type"] == kind), {})
 
 
-def _name(found: Object) -> str:
+def name_of(found: Object) -> str:
     return str(found["metadata"]["name"])
 
 

@@ -13,7 +13,8 @@ from tpustack.state import cache
 from tpustack.state.stack import Stack
 from tpustack.text import silent, without_repeats
 from tpustack.transport import transport_of
-from tpustack.transport.base import KeyRefused
+from tpustack.transport.base import KeyRefused, Transport
+from tpustack.transport.client_key import public_key
 
 T = TypeVar("T")
 _KEY_TIMEOUT_SECONDS = 60  # the guest agent takes a while to install a new key
@@ -34,6 +35,11 @@ class HostSource(Protocol):
 
     def routes(self, public_key: str) -> list[Route]:
         """Raises SliceLost, or NotReady."""
+
+
+def transport_for(stack: Stack, group: HostGroup, *, forward_agent: bool = False) -> Transport:
+    kubeconfig = stack.kubeconfig if group.is_pods else None
+    return transport_of(stack.report, kubeconfig=kubeconfig, forward_agent=forward_agent)
 
 
 def reach(
@@ -59,7 +65,7 @@ def ask(source: HostSource, workers: slice, query: str, **arguments: Any) -> lis
     """Those hosts' answers to a query of the runner."""
 
     def attempt(hosts: list[Host]) -> list[Any]:
-        with closing(transport_of(source.stack.report).visit()) as visit:
+        with closing(transport_for(source.stack, source.group).visit()) as visit:
             return parallel.unless_failed(
                 visit.each(lambda each: each.ask(query, **arguments), hosts[workers])
             )
@@ -75,9 +81,9 @@ def cached(stack: Stack, group: HostGroup) -> list[Host]:
 def locate(source: HostSource) -> list[Host]:
     """Asks the cloud, which also gets our key onto the hosts."""
     stack, group = source.stack, source.group
-    transport, stem = transport_of(stack.report), stack.folder / group.name
+    transport, stem = transport_for(stack, group), stack.folder / group.name
     try:
-        routes = source.routes(transport.public_key())
+        routes = source.routes(public_key())
     except SliceLost:
         forget(stem)
         raise
@@ -105,7 +111,7 @@ def _first_contact(source: HostSource, *, await_boot: bool) -> list[Host]:
     """Hosts that stay unreachable are left for the caller to report: it may not need them."""
     hosts, name, report = locate(source), source.group.name, without_repeats(source.stack.report)
     await_boot &= source.has_startup_script
-    with closing(transport_of(report).visit()) as visit:
+    with closing(transport_for(source.stack, source.group).visit()) as visit:
         for waited in clock.attempts(_BOOT_TIMEOUT_SECONDS, longest_pause=3):
             answers = visit.each(lambda session: session.ask("boot"), hosts)
             booting = [
@@ -133,8 +139,8 @@ def _key(stack: Stack, group: HostGroup) -> str:
 
 def _hosts(group: HostGroup, found: dict[str, Any]) -> list[Host]:
     hosts: list[Host] = []
+    keeps = tuple(address for _, address, _ in found["hosts"]) if group.autoscales else ()
     for worker, (part, address, alias) in enumerate(found["hosts"]):
-        hosts.append(
-            Host(group, worker, part, address, alias, found["identity"], hosts[0] if hosts else None)
-        )
+        first = hosts[0] if hosts else None
+        hosts.append(Host(group, worker, part, address, alias, found["identity"], first, keeps))
     return hosts

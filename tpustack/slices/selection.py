@@ -9,10 +9,10 @@ from tpustack.config.workspace import FILE_NAME, Workspace
 from tpustack.errors import ConfigError, suggestion
 from tpustack.model import Head, Host, HostGroup, choose_workers
 from tpustack.slices.directory import Directory
+from tpustack.slices.hosts import transport_for
 from tpustack.state.inventory import Inventory, Workload
 from tpustack.state.stack import Stack
 from tpustack.text import Write
-from tpustack.transport import transport_of
 from tpustack.transport.base import Transport
 from tpustack.transport.relay import Relay
 
@@ -33,7 +33,11 @@ class Selection:
 
     @property
     def transport(self) -> Transport:
-        return transport_of(self.report, forward_agent=self.workspace.forward_agent)
+        """To the one slice that the task works on."""
+        return self.transport_to(self.directory.resolve(self.name))
+
+    def transport_to(self, group: HostGroup) -> Transport:
+        return transport_for(self.stack, group, forward_agent=self.workspace.forward_agent)
 
     def report(self, message: str) -> None:
         self.stack.report(message)
@@ -59,7 +63,7 @@ class Selection:
         return self.directory.reach(self.group().name, attempt, await_boot=await_boot)
 
     def relay_to(self, hosts: list[Host], *, resume: bool = False) -> Relay:
-        sessions = self.transport.open(hosts, self.workspace.link_timeout, resume=resume)
+        sessions = self.transport_to(hosts[0].group).open(hosts, self.workspace.link_timeout, resume=resume)
         return Relay(hosts, sessions, self.report)
 
     def groups(self) -> list[HostGroup]:

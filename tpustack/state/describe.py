@@ -25,9 +25,11 @@ def describe(config: StackConfig, stack: str, made: Made) -> Inventory:
     if config.ray:
         head = Head(names.HEAD, config.cloud_name(names.HEAD), config.zone_of(config.ray.head))
     if config.gke and made.control_plane:
-        gke = Gke(
-            f"tpustack-{config.project}-{config.name_prefix}", config.zone_of(config.gke), *made.control_plane
+        context, (endpoint, certificate) = (
+            f"tpustack-{config.project}-{config.name_prefix}",
+            made.control_plane,
         )
+        gke = Gke(context, config.zone_of(config.gke), endpoint, certificate, config.gke.namespace)
     slices = {
         name: Slice(
             name=name,
@@ -95,6 +97,9 @@ def _workloads(config: StackConfig) -> dict[str, Workload]:
             type=each.type.name,
             capacity=each.capacity or next((pool.capacity for pool in gke.pools_for(each)), "on-demand"),
             pip=each.pip,
+            hosts_each=each.accelerator.hosts,
+            count=each.count,
+            autoscales=each.autoscales,
         )
         for name, each in gke.workloads.items()
     }

@@ -7,7 +7,7 @@ from tpustack import names
 from tpustack.errors import ConfigError
 from tpustack.model import Cloud, Head, HostGroup, Slice
 
-VERSION = 1  # goes up only when an older reader would misread it; added keys are ignored
+VERSION = 2  # a stack is written as 1 unless an older reader would misread it; added keys are ignored
 
 T = TypeVar("T")
 _HEAD_KEYS = {"count": 1, "capacity": "on-demand", "ray": True, "kind": names.DECLARED}  # as on a slice
@@ -40,6 +40,24 @@ class Workload:
     type: str
     capacity: str = "on-demand"
     pip: list[str] = field(default_factory=list)
+    hosts_each: int | None = None  # this and the next two are missing until the first `up` after an upgrade
+    count: int = 1
+    autoscales: bool = False
+
+    def slice_in(self, zone: str) -> Slice:
+        """What the inner loop works on: all its slices, or one of them if it autoscales."""
+        return Slice(
+            self.name,
+            self.name,
+            zone,
+            self.type,
+            count=1 if self.autoscales else self.count,
+            capacity=self.capacity,
+            ray=True,
+            tenure=names.PODS,
+            hosts_each=self.hosts_each,
+            autoscales=self.autoscales,
+        )
 
     @property
     def is_job(self) -> bool:
@@ -52,6 +70,7 @@ class Gke:
     zone: str
     endpoint: str
     certificate: str
+    namespace: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,8 +104,21 @@ class Inventory:
     def groups(self) -> dict[str, HostGroup]:
         return {**({names.HEAD: self.head} if self.head else {}), **self.slices}
 
+    @property
+    def pods(self) -> dict[str, Slice]:
+        """The workers of each RayCluster."""
+        return {
+            name: each.slice_in(self.gke.zone)
+            for name, each in self.workloads.items()
+            if self.gke and each.hosts_each and not each.is_job
+        }
+
+    @property
+    def version(self) -> int:
+        return 2 if self.gke and self.gke.namespace else 1
+
     def to_output(self) -> dict[str, Any]:
-        output = {"version": VERSION, **to_output(self)}
+        output = {"version": self.version, **to_output(self)}
         output |= {key: to_output(value) for key in _SECTIONS if (value := getattr(self, key))}
         for key in _COLLECTIONS:
             output[key] = {name: to_output(each) for name, each in getattr(self, key).items()}

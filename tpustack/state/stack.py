@@ -27,6 +27,10 @@ class Stack:
             self._inventory = Inventory.from_output(cached)
         return self._inventory or self.refresh()
 
+    @property
+    def kubeconfig(self) -> Path:
+        return self.folder / "kubeconfig"
+
     def read_state(self) -> PulumiState:
         return engine.read_state(self.project_dir, self.name)
 

@@ -179,7 +179,7 @@ def _introduce(selection: Selection, slice_: Slice, how: str) -> None:
     ways = [f"`tpustack execute{'' if is_default else f' --tpu-name {slice_.name}'} -- hostname`"]
     try:
         for first in hosts.cached(selection.stack, slice_)[:1]:
-            ways.append(f"`ssh {selection.transport.name_for_other_tools(first)}`")
+            ways.append(f"`{selection.transport_to(first.group).command_for_other_tools(first)}`")
     except TpustackError as error:
         console.say(f"warning: {error}")
     console.say(f"{slice_.name} {how}. Try {', or '.join(ways)}.")

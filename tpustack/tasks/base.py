@@ -20,7 +20,7 @@ SHORT_FLAGS = {"stack": "s", "env": "e"}
 LIST_FLAGS = ("env", "exclude")
 _SHARED_HELP = {
     "stack": "The Pulumi stack. Needed only if several are up.",
-    "tpu_name": "A slice, or `head`. Needed only if there are several slices.",
+    "tpu_name": "A slice, a RayCluster or `head`. Needed only if there are several slices.",
     "worker": "A host's number, several such as 0,2 or 0-3, or `all`.",
     "json": "Print JSON.",
     "cmd": "Shell text. Or give the command after `--`, with its quoting kept exactly.",

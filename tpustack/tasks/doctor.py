@@ -113,7 +113,8 @@ def _quota_needs(config: StackConfig) -> dict[quota.Quota, list[int]]:
             needed = quota.of_a_slice(slice_.type, config.zone_of(slice_), spot=slice_.capacity == "spot")
             needs[needed].append(slice_.type.cores * slice_.count)
     if gke := config.gke:
-        for each in (gke.workloads if gke.is_autopilot else gke.pools).values():
+        elsewhere = [each for each in gke.workloads.values() if not gke.runs_on_our_pools(each)]
+        for each in [*gke.pools.values(), *elsewhere]:
             if each.capacity != "reserved":
                 needed = quota.of_gke(each.type, config.zone_of(gke), spot=each.capacity == "spot")
                 needs[needed].append(each.type.chips * each.count)

@@ -112,21 +112,19 @@ def connect(
     worker: str = "0",
     shell: bool = True,
     env: list[str] | None = None,
-) -> None:
+) -> int:
     """Open a shell in the remote folder, and make `ssh dev-tpu-NAME` work."""
-    from tpustack.runs.connect import shell_command
+    from tpustack.runs.connect import run_shell, shell_command
     from tpustack.runs.environment import variables_for
 
     selection = select(stack, tpu_name, worker)
     command, host = shell_command(selection, variables_for(selection, env or ()) if shell else None)
     try:
-        console.say(
-            f"For ssh, scp and editors, this host is {selection.transport.name_for_other_tools(host)}."
-        )
+        by_hand = selection.transport.command_for_other_tools(host)
+        console.say(f"Your own programs can reach this host as in `{by_hand}`.")
     except TpustackError as error:
         console.say(f"warning: {error}")
-    if shell:
-        os.execvp(command[0], command)
+    return run_shell(selection, command, host) if shell else 0
 
 
 @task(worker=EVERY_HOST)

@@ -55,6 +55,7 @@ def logs(
         inventory.workloads
         and (selection.name in inventory.workloads or only_gke)
         and (workload := selection.ray_cluster())
+        and (workload.is_job or source != "run")
     ):
         from tpustack.runs import pod_logs
 

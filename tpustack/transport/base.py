@@ -48,8 +48,6 @@ class Visit(Protocol):
 
 
 class Transport(Protocol):
-    def public_key(self) -> str: ...
-
     def learn(self, stem: Path, stack: str, stack_id: str, routes: list[Route]) -> list[str]:
         """Keeps what it needs in files named like `stem`, which is the slice's. Returns each host's alias."""
 
@@ -68,5 +66,5 @@ class Transport(Protocol):
     def port_command(self, host: Host, port: int) -> list[str]:
         """Connects its own input and output to a port on the host's loopback."""
 
-    def name_for_other_tools(self, host: Host) -> str:
-        """Lets the user's own ssh, scp and editor reach the host, and returns the name to give them."""
+    def command_for_other_tools(self, host: Host) -> str:
+        """Lets the user's own programs reach the host, and returns a command that opens a shell there."""

@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ AUTH_ARGUMENT = "--use_application_default_credentials"  # the login that Pulumi
 TOOLS = ("kubectl", AUTH_PLUGIN)
 
 
-def kubeconfig(endpoint: str, certificate: str) -> str:
+def kubeconfig(endpoint: str, certificate: str, namespace: str | None = None) -> str:
     """It holds no secret: the plugin fetches a token on each use."""
     login = {
         "apiVersion": AUTH_API,
@@ -24,13 +27,14 @@ def kubeconfig(endpoint: str, certificate: str) -> str:
         "provideClusterInfo": True,
     }
     cluster = {"server": f"https://{endpoint}", "certificate-authority-data": certificate}
+    context = {"cluster": "gke", "user": "gke", "namespace": namespace or NAMESPACE}
     content = {
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": "gke",
         "clusters": [{"name": "gke", "cluster": cluster}],
         "users": [{"name": "gke", "user": {"exec": login}}],
-        "contexts": [{"name": "gke", "context": {"cluster": "gke", "user": "gke", "namespace": NAMESPACE}}],
+        "contexts": [{"name": "gke", "context": context}],
     }
     return json.dumps(content)
 
@@ -61,3 +65,10 @@ class Kubectl:
 
     def get(self, *arguments: str) -> dict[str, Any]:
         return dict(json.loads(self.run("get", *arguments, "--output=json", "--request-timeout=30s")))
+
+
+@contextmanager
+def kubectl_for(kubeconfig_text: str) -> Iterator[Kubectl]:
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "kubeconfig")).write_text(kubeconfig_text)
+        yield Kubectl(file)

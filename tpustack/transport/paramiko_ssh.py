@@ -16,7 +16,7 @@ from tpustack.model import Host
 from tpustack.text import Report
 from tpustack.transport import ssh_config
 from tpustack.transport.base import KeyRefused
-from tpustack.transport.openssh import ProcessPipes
+from tpustack.transport.processes import ProcessPipes
 from tpustack.transport.session import Session, remote_command
 
 T = TypeVar("T")

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpustack import names, paths, programs
+from tpustack import names, paths
 from tpustack.model import Host, Route
 from tpustack.text import Report
 from tpustack.transport import ssh_config
 from tpustack.transport.base import Sessions, Visit
-from tpustack.transport.openssh import OpenSshSessions, ssh_command
-from tpustack.transport.session import LINK_TIMEOUT_SECONDS
+from tpustack.transport.openssh import ssh_command, warm_up
+from tpustack.transport.processes import ProcessSessions
+from tpustack.transport.session import LINK_TIMEOUT_SECONDS, remote_command
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,6 @@ class SshTransport:
     def _options(self) -> list[str]:
         """A shared connection forwards only the agent that it was opened with, so these have their own."""
         return ["-A", "-S", "none"] if self.forward_agent else []
-
-    def public_key(self) -> str:
-        from filelock import FileLock
-
-        key = paths.client_key()
-        with FileLock(key.with_suffix(".lock")):
-            if not key.exists():
-                programs.output("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "tpustack", "-f", key)
-        return key.with_suffix(".pub").read_text().strip()
 
     def learn(self, stem: Path, stack: str, stack_id: str, routes: list[Route]) -> list[str]:
         """Names cannot hold a dot, so no alias of one slice is another's."""
@@ -49,7 +41,16 @@ class SshTransport:
     def open(
         self, hosts: list[Host], timeout: float = LINK_TIMEOUT_SECONDS, *, resume: bool = False
     ) -> Sessions:
-        return OpenSshSessions(hosts, self.report, timeout, self._options, resume=resume)
+        jump = hosts[0].first or hosts[0]
+        return ProcessSessions(
+            {host: ssh_command(*self._options, "-T", host.alias, remote_command()) for host in hosts},
+            self.report,
+            timeout,
+            resume=resume,
+            is_tied_to_client=self.forward_agent,  # the agent lasts as long as the connection
+            warm_up=lambda: warm_up(jump, len(hosts)),
+            on_silence=lambda: ssh_config.forget_masters(jump.alias),
+        )
 
     def visit(self) -> Visit:
         from tpustack.transport.paramiko_ssh import ParamikoVisit
@@ -62,7 +63,7 @@ class SshTransport:
     def port_command(self, host: Host, port: int) -> list[str]:
         return ssh_command("-W", f"127.0.0.1:{port}", host.alias)
 
-    def name_for_other_tools(self, host: Host) -> str:
+    def command_for_other_tools(self, host: Host) -> str:
         if ssh_config.include_in_user_config():
             self.report("Added one Include line to ~/.ssh/config.")
-        return f"dev-tpu-{host.group.name}" + (f".{host.worker}" if host.worker else "")
+        return f"ssh dev-tpu-{host.group.name}" + (f".{host.worker}" if host.worker else "")

@@ -22,7 +22,7 @@ def start_ray(selection: Selection, groups: list[HostGroup], *, restart: bool, t
         selection.report(
             f"Running the startup script on {count(len(hosts), 'host')} of {hosts[0].group.name}."
         )
-        with closing(selection.transport.visit()) as visit:
+        with closing(selection.transport_to(hosts[0].group).visit()) as visit:
             parallel.unless_failed(visit.each(rerun, hosts, patience=None))
 
     directory = selection.directory

@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from tpustack import catalog
 from tpustack.errors import TpustackError
 from tpustack.model import Head
 from tpustack.runner import lease
@@ -38,11 +38,15 @@ def submitted(
                 advice = "Nothing was submitted. Run `tpustack wait`, or submit with --force."
                 raise TpustackError(f"{error}\n{advice}") from None
         with open_dashboard(selection) as dashboard:
-            pip = {"pip": {"packages": workload.pip, "pip_check": False}} if workload and workload.pip else {}
-            jobs = Jobs(dashboard)
-            job_id = jobs.submit(archive, entrypoint, {"user": getpass.getuser(), "command": command}, **pip)
+            jobs, metadata = Jobs(dashboard), {"user": getpass.getuser(), "command": command}
+            job_id = jobs.submit(archive, entrypoint, metadata, **packages_of(workload))
             archive.unlink()  # it holds the variables
             yield jobs, job_id
+
+
+def packages_of(workload: Workload | None) -> dict[str, Any]:
+    """As a part of a job's runtime environment."""
+    return {"pip": {"packages": workload.pip, "pip_check": False}} if workload and workload.pip else {}
 
 
 def only_type(selection: Selection) -> str | None:
@@ -56,13 +60,8 @@ def only_type(selection: Selection) -> str | None:
 def _check_workload(selection: Selection, workload: Workload) -> None:
     """With no worker up, the job waits for a slice. With only some, it would hang."""
     (health,) = gke_cluster.Cluster(selection.stack).look([workload])
-    hosts = catalog.accelerator(workload.type).hosts
-    if health.hosts_ready % hosts and health.hosts_ready < health.hosts:
+    if health.is_part_of_a_slice_ready:
         gke_cluster.require_ready([health])
-    if hosts > 1 and not health.hosts:
-        selection.report(
-            f"warning: {workload.name} adds a slice only when a job asks for all {hosts} hosts at once."
-        )
 
 
 def _check_slices(selection: Selection) -> None:

@@ -5,11 +5,11 @@ import secrets
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tpustack import catalog, paths
+from tpustack import catalog, names, paths
 from tpustack.errors import ConfigError, suggestion
 from tpustack.model import Host, Slice
 from tpustack.runs.environment import placement_variables, user_variables
@@ -18,8 +18,9 @@ from tpustack.runs.ray.carried.host import FIRST_ADDRESS
 from tpustack.runs.ray.carried.turns import SLICES_KEY
 from tpustack.runs.ray.dashboard import open_dashboard, require_head
 from tpustack.runs.ray.jobs import ON_KEY, OUTPUT_KEY, Jobs
+from tpustack.runs.ray.submit import packages_of
 from tpustack.slices.selection import Selection
-from tpustack.state.inventory import Inventory
+from tpustack.state.inventory import Inventory, Workload
 
 # Google gives a preempted host up to 30 s to shut down. The local cloud cuts the power.
 _SETTLE_SECONDS, _LOCAL_SETTLE_SECONDS = 40, 3
@@ -41,8 +42,7 @@ def slices_for(inventory: Inventory, typed: str) -> list[Slice]:
                 f"--on: {wanted} does not belong to Ray. Remove its `ray: false`, or use `execute`."
             )
         return [named]
-    with suppress(ValueError, ConfigError):
-        wanted = catalog.accelerator(wanted).name
+    wanted = _as_type(typed)
     if found := [each for each in in_ray if each.type == wanted and each.count == 1]:
         return found
     choices = [
@@ -53,6 +53,40 @@ def slices_for(inventory: Inventory, typed: str) -> list[Slice]:
         suggestion(wanted, choices) if choices else "Declare one under tpustack:slices, and run `pulumi up`."
     )
     raise ConfigError(f"--on: No slice of stack {inventory.stack} that belongs to Ray is {typed}. {advice}")
+
+
+def _as_type(typed: str) -> str:
+    with suppress(ValueError):
+        return catalog.accelerator(typed).name
+    return typed.strip().lower()
+
+
+def _fits(slice_: Slice, on: str) -> bool:
+    return slice_.name == on.strip().lower() or slice_.type == _as_type(on)
+
+
+def _with_cluster_for(selection: Selection, on: str) -> Selection:
+    """--on can pick among a stack's Ray clusters, as --tpu-name does."""
+    inventory = selection.stack.inventory
+    fitting = [each for each in (inventory.slices | inventory.pods).values() if each.ray and _fits(each, on)]
+    clusters = {each.name if each.is_pods else names.HEAD for each in fitting}
+    return (
+        replace(selection, tpu_name=clusters.pop())
+        if len(clusters) == 1 and not selection.tpu_name
+        else selection
+    )
+
+
+def _slices_of(selection: Selection, workload: Workload, on: str) -> list[Slice]:
+    """Under the names that GKE's webhook gives them. A fixed number of multi-host ones is one multislice."""
+    pods = selection.directory.resolve(workload.name)
+    if not (isinstance(pods, Slice) and _fits(pods, on)):
+        raise ConfigError(f"--on: RayCluster {workload.name} has no {on}. Use --on {workload.type}.")
+    if pods.count > 1 and pods.accelerator.hosts > 1:
+        return [replace(pods, cloud_name=names.WORKER_GROUP)]
+    return [
+        replace(pods, cloud_name=f"{names.WORKER_GROUP}-{index}", count=1) for index in range(workload.count)
+    ]
 
 
 def output_of(inventory: Inventory, job_id: str) -> str | None:
@@ -70,13 +104,16 @@ def submitted_on(
 ) -> Iterator[tuple[Jobs, str]]:
     """The new job's id, and a client that stays connected."""
     workspace, stack, job_id = selection.workspace, selection.stack, f"job-{secrets.token_hex(4)}"
-    if selection.ray_cluster():
-        raise ConfigError("--on takes a slice of the Ray head's. On GKE, leave it out.")
-    require_head(stack)
-    try:
-        slices = slices_for(stack.inventory, on)
-    except ConfigError:  # a colleague may have added it
-        slices = slices_for(stack.refresh(), on)
+    selection = _with_cluster_for(selection, on)
+    if workload := selection.ray_cluster():
+        slices = _slices_of(selection, workload, on)
+    else:
+        require_head(stack)
+        try:
+            slices = slices_for(stack.inventory, on)
+        except ConfigError:  # a colleague may have added it
+            slices = slices_for(stack.refresh(), on)
+    whole_slice = [{"TPU": slices[0].chips_per_host}] * slices[0].host_count
     user, output = getpass.getuser(), output_of(stack.inventory, job_id)
     if not output:
         selection.report(
@@ -95,6 +132,7 @@ def submitted_on(
         "cwd": str(workspace.cwd.relative_to(workspace.root)),
         "type": slices[0].type,
         "slices": [_described(each) for each in slices],
+        "demand": whole_slice if slices[0].autoscales else None,
         "grace": workspace.stop_grace,
         "settleSeconds": _LOCAL_SETTLE_SECONDS if stack.inventory.cloud.emulator else _SETTLE_SECONDS,
         "maxPreemptions": limits.max_preemptions,
@@ -113,7 +151,14 @@ def submitted_on(
         entrypoint = package.pack_for_a_slice(archive, workspace, [*workspace.excludes, *excludes], job)
         with open_dashboard(selection) as dashboard:
             jobs, patience = Jobs(dashboard), {"RAY_JOB_STOP_WAIT_TIME_S": str(workspace.stop_grace + 15)}
-            jobs.submit(archive, entrypoint, metadata, submission_id=job_id, env_vars=patience)
+            jobs.submit(
+                archive,
+                entrypoint,
+                metadata,
+                submission_id=job_id,
+                env_vars=patience,
+                **packages_of(workload),
+            )
             archive.unlink()  # it holds the variables
             yield jobs, job_id
 

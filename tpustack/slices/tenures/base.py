@@ -44,6 +44,9 @@ class Tenure(ABC):
         """Leaves at least `ttl` from now. It never shortens."""
         raise ConfigError(f"{self.group.name} is {self.group.tenure}, so it has no deadline.")
 
+    def wake(self) -> None:  # noqa: B027
+        """Brings up hosts that exist only while they are used."""
+
     @cached_property
     def backend(self) -> Backend:
         return backend_of(self.stack.inventory.cloud)

@@ -35,6 +35,7 @@ class Driver:
         self._ticket = f"{time.time_ns()}-{job['id']}"
         self._seconds_left = float(job["timeLimit"] or "inf")
         self._is_stopped = self._is_working = False
+        self._demand: object = None
         signal.signal(signal.SIGTERM, self._on_stop)
 
     def run(self) -> int:
@@ -80,6 +81,7 @@ class Driver:
         os.makedirs(layout.JOB_STATES, exist_ok=True)
         for waited in clock.attempts(float("inf"), longest_pause=1):
             name, present = self._look_at_queue(waited)
+            self._ask_autoscaler(is_needed=bool(name) and name not in present)
             if not name or name not in present:
                 continue
             # Two drivers that look at different moments can both think that it is their turn.
@@ -94,6 +96,14 @@ class Driver:
                     return
                 finally:
                     self._publish(holds=None, wants=[])
+
+    def _ask_autoscaler(self, *, is_needed: bool) -> None:
+        """It adds a slice for a placement group that waits."""
+        if is_needed and self._job["demand"] and not self._demand:
+            self._demand = ray.util.placement_group(self._job["demand"], strategy="STRICT_SPREAD")
+        elif self._demand and not is_needed:
+            ray.util.remove_placement_group(self._demand)
+            self._demand = None
 
     def _look_at_queue(self, waited: float) -> tuple[str | None, dict[str, list[Json]]]:
         """The slice that this job is next for, and the hosts of those of its slices that are free."""

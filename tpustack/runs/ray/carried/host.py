@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tpustack.runner import layout
 from tpustack.runner.link import Link
 from tpustack.runner.wire import in_background
 
@@ -33,6 +34,16 @@ def read_job() -> Json:
     return dict(json.loads((ROOT / JOB_FILE).read_text()))
 
 
+def _login_variables() -> dict[str, str]:
+    """In a pod, libtpu needs the container's variables. The raylet has them without those of a task."""
+    found = {name: os.environ[name] for name in _OF_A_LOGIN if name in os.environ}
+    if not layout.IS_POD:
+        return found
+    import psutil  # Ray brings its own
+
+    return {**next(each for each in psutil.Process().parents() if each.name() == "raylet").environ(), **found}
+
+
 class Host:
     """If this process dies, the runner hears of it and stops the command."""
 
@@ -45,7 +56,7 @@ class Host:
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START_RUNNER, ROOT],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={name: os.environ[name] for name in _OF_A_LOGIN if name in os.environ},
+            env=_login_variables(),
         )
         assert self._runner.stdin and self._runner.stdout
         self._link = Link(self._runner.stdout.fileno(), self._runner.stdin.fileno())

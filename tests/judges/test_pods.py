@@ -1,0 +1,166 @@
+"""A stack in an existing cluster, with a real kubelet, KubeRay and Ray. One story, in order."""
+
+import json
+import signal
+import time
+
+import pytest
+import requests
+
+from tests.support.node import KubernetesWithNode
+from tests.support.pods import NAMESPACE, ONE_HOST, TWO_HOSTS, declare, project_in, workload
+from tests.support.site import Repo, read_until
+from tests.support.tools import eventually
+from tests.transport.contract import TransportContract
+
+pytestmark = pytest.mark.timeout(600)  # the first test also waits for the node
+
+IDLE_SECONDS = 20
+DEV = {"dev": workload(TWO_HOSTS, minCount=0, idleTimeout=f"{IDLE_SECONDS}s")}
+WHOLE_SLICE = """
+import ray
+from ray.util.tpu import slice_placement_group
+
+ray.init()
+group = slice_placement_group("2x4", "v6e", chips_per_vm=4, head_reservation_timeout_s=200)
+ray.get(group.placement_group.ready())
+hosts = [node for node in ray.nodes() if node["Alive"] and "TPU" in node["Resources"]]
+print("hosts", sorted(node["Labels"]["ray.io/tpu-worker-id"] for node in hosts))
+"""
+
+
+@pytest.fixture(scope="module")
+def kubernetes(tmp_path_factory):
+    with KubernetesWithNode(tmp_path_factory.mktemp("node")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def project(kubernetes, tmp_path_factory):
+    with project_in(kubernetes, tmp_path_factory.mktemp("pods")) as project:
+        yield project
+
+
+@pytest.fixture(scope="module")
+def research(project):
+    with project.workspace() as repo:
+        yield repo
+
+
+def workers(kubernetes):
+    pods = kubernetes.get("pods", "-n", NAMESPACE, "--selector=ray.io/cluster=dev,ray.io/node-type=worker")
+    return {pod["spec"]["hostname"][-1]: pod["metadata"]["name"] for pod in pods}
+
+
+def delete_worker(kubernetes, number):
+    kubernetes.kubectl("delete", "pod", "-n", NAMESPACE, workers(kubernetes)[number], "--wait=false")
+
+
+def test_rayjobs_on_one_host_and_on_two_succeed_with_their_code_and_their_logs_outlive_them(
+    project, research, kubernetes
+):
+    code = project.root / "examples"
+    (code / ".hidden").write_text("a hidden file\n")
+    (code / ".gitignore").write_text("ignored\n")
+    (code / "ignored").touch()
+    (code / "run").write_text(
+        "#!/bin/sh\ncat .hidden; ls ignored; echo auth $RAY_AUTH_MODE; python list_devices.py\n"
+    )
+    (code / "run").chmod(0o755)
+    jobs = {
+        "one": workload(ONE_HOST, entrypoint="./run && echo done", workingDir="examples", keepFor="0"),
+        "two": workload(TWO_HOSTS, entrypoint="python list_devices.py", workingDir="examples"),
+    }
+    declare(project, rayJobs=jobs)
+    project.up()
+    followed = research.run("logs", "--tpu-name", "two", "--follow")
+    assert "Waiting for the log. two: pending" in followed.stderr
+    assert followed.stdout.count("4 devices, and here") == 2
+
+    eventually(lambda: len(kubernetes.get("rayclusters", "-n", NAMESPACE)) == 1, 120)
+    log = research.run("logs", "--tpu-name", "one").stdout
+    for line in ("a hidden file", "cannot access 'ignored'", "auth token", "8 devices, and here", "done"):
+        assert line in log
+    eventually(
+        lambda: {row["state"] for row in json.loads(research.run("status", "--json").stdout)} == {"succeeded"}
+    )
+
+    kubernetes.kubectl("delete", "pods", "-n", NAMESPACE, "--selector=job-name")  # as when their node goes
+    assert "4 devices" in research.run("logs", "--tpu-name", "two").stdout
+    assert "gcloud logging read" in research.run("logs", "--tpu-name", "one", status=1).stderr
+    assert "is a RayJob" in research.execute("true", "--tpu-name", "two", status=2).stderr
+
+
+def test_a_colleagues_object_is_not_taken_over(project, kubernetes):
+    theirs = ("-n", NAMESPACE, "secret", "dev-ray-token")
+    kubernetes.kubectl("create", "-n", NAMESPACE, "secret", "generic", "dev-ray-token", "--from-literal=a=b")
+    declare(project, rayClusters=DEV)
+    assert "has secret/dev-ray-token already" in project.up(succeeds=False)
+    assert list(kubernetes.get(*theirs)["data"]) == ["a"]
+    kubernetes.kubectl("delete", *theirs)
+    project.up()
+    project.pulumi("preview", "--refresh", "--expect-no-changes")
+
+
+def test_a_job_that_asks_ray_for_a_slice_wakes_the_group_which_then_shrinks_again(research, kubernetes):
+    research.run("wait", "--timeout", "3m")
+    assert workers(kubernetes) == {}
+    assert "has no workers now" in research.run("pull", "x", status=76).stderr
+    research.write("whole_slice.py", WHOLE_SLICE)
+    assert "hosts ['0', '1']" in research.run("submit", "--", "python", "whole_slice.py").stdout
+    assert json.loads(research.run("jobs", "--json").stdout)[0]["status"] == "SUCCEEDED"
+    assert "Ray runtime started" in research.run("logs").stdout
+    tunnel = research.start("dashboard", "--port", "0")
+    assert requests.get(f"{tunnel.stdout.readline().strip()}/api/version").status_code == 401
+    tunnel.send_signal(signal.SIGINT)
+    assert tunnel.wait(30) == 130
+    eventually(lambda: workers(kubernetes) == {}, 120)
+
+
+def test_a_run_wakes_the_group_and_keeps_all_of_it_until_the_run_ends(research, kubernetes):
+    started = research.execute("sleep 600", "--detach", "--worker", "1")
+    assert "Waking dev" in started.stderr
+    before = workers(kubernetes)
+    time.sleep(IDLE_SECONDS + 15)
+    assert workers(kubernetes) == before and len(before) == 2
+
+    colleague = {"LOGNAME": "colleague"}
+    assert "Not a run of yours" in research.run("stop", env=colleague, status=75).stderr
+    research.run("stop")
+    eventually(lambda: workers(kubernetes) == {}, 120)
+
+
+def test_a_job_on_a_slice_wakes_it_resumes_when_a_pod_is_deleted_and_stops(research, kubernetes):
+    second_time = "[ $TPUSTACK_ATTEMPT = 1 ] || python examples/all_reduce.py"
+    command = f"echo attempt $TPUSTACK_ATTEMPT of $TPU_WORKER_ID; {second_time}; sleep 600"
+    job = research.start("submit", "--on", "v6e-8", "--cmd", command)
+    read_until(job.stdout, "[1] attempt 1 of 1")
+    delete_worker(kubernetes, "1")
+    assert "Attempt 1 was preempted" in read_until(job.stdout, "8 devices, 4 here")
+    listed = json.loads(research.run("jobs", "--json").stdout)[-1]
+    assert (listed["attempts"], listed["preemptions"]) == (2, 1)
+    assert "STOPPED" in research.run("job-stop", listed["id"]).stderr
+
+
+class TestKubectl(TransportContract):
+    hosts = 2
+
+    @pytest.fixture
+    def repo(self, project, tmp_path):
+        with Repo(tmp_path / "repo", project.env, infra=str(project.root)) as repo:
+            yield repo
+
+    def test_a_deleted_pod_ends_the_run_as_lost_and_its_successor_gets_the_code(self, repo, kubernetes):
+        repo.write("word", "first\n")
+        run = repo.start("execute", "--worker", "1", "--cmd", "cat word; sleep 600")
+        read_until(run.stdout, "first")
+        delete_worker(kubernetes, "1")
+        assert run.wait(60) == 76
+        assert self.on_all(repo, "cat word") == ["[0] first", "[1] first"]
+
+
+def test_destroy_removes_only_what_the_stack_declared(project, kubernetes):
+    assert [each["type"] for each in project.resources() if each["type"].startswith("gcp:co")] == []
+    project.destroy()
+    eventually(lambda: kubernetes.get("rayclusters,pods,secrets", "-n", NAMESPACE) == [])
+    assert kubernetes.get("namespace", NAMESPACE)["status"]["phase"] == "Active"

@@ -1,0 +1,31 @@
+"""In a cluster that others use too, refuses a name that is taken. Pulumi would take the object over."""
+
+from pulumi.dynamic import CreateResult, DiffResult, UpdateResult
+
+from tpustack.errors import ConfigError
+from tpustack.providers.base import Props, Provider, changed
+from tpustack.transport.kubectl import NAMESPACE, kubectl_for
+
+
+class FreeNamesProvider(Provider):
+    def create(self, props: Props) -> CreateResult:
+        _require_free(props, props["objects"])
+        return CreateResult("free-names", props)
+
+    def diff(self, _id: str, olds: Props, news: Props) -> DiffResult:
+        return DiffResult(changes=bool(changed(olds, news, ["kubeconfig", "objects"])))
+
+    def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
+        ours = [] if changed(olds, news, ["namespace", "cluster"]) else olds["objects"]
+        _require_free(news, [each for each in news["objects"] if each not in ours])
+        return UpdateResult(news)
+
+
+def _require_free(props: Props, objects: list[str]) -> None:
+    with kubectl_for(props["kubeconfig"]) as kubectl:
+        taken = objects and kubectl.run("get", *objects, "--ignore-not-found", "--output=name").split()
+    if taken:
+        raise ConfigError(
+            f"The namespace {props.get('namespace') or NAMESPACE} has {', '.join(taken)} already, which this "
+            "stack did not make. Pick another name, or another `namespace`."
+        )

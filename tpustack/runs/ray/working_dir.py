@@ -1,0 +1,56 @@
+"""A RayJob's local `workingDir`, as an archive that fits a ConfigMap."""
+
+import io
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from tpustack.errors import ConfigError
+from tpustack.runs.snapshot import list_files
+
+LARGEST_BYTES = 800_000  # a ConfigMap holds 1 MiB, and the entry point goes in too
+
+# Ray unpacks no modes. Python runs this file in each of a job's processes, before the job's own code.
+_HOOK = "sitecustomize.py"
+_RESTORE_MODES = """
+
+import os as _os
+
+for _name in {!a}:
+    _os.chmod(_os.path.join(_os.path.dirname(__file__), _name), 0o755)
+"""
+
+
+def pack(folder: Path, edition: int) -> bytes:
+    """What `sync` would send. The same files always give the same bytes, or `up` would run the job again."""
+    listed = list_files(folder.resolve()) if edition > 1 else _all_but_hidden(folder)
+    files = {name: folder / name for name in listed if (folder / name).is_file()}
+    if edition > 1 and not files:
+        raise ConfigError(f"git lists no file in {folder}. Check .gitignore, and `workingDir`.")
+    if (
+        sum(file.stat().st_size + 2 * len(f"code/{name}") + 100 for name, file in files.items())
+        > LARGEST_BYTES
+    ):
+        raise ConfigError(
+            f"{folder} holds over {LARGEST_BYTES} bytes. Put it in the image or in a .zip file in a "
+            "bucket, or use `tpustack submit`."
+        )
+    contents = {name: file.read_bytes() for name, file in files.items()}
+    if edition > 1 and (executables := [name for name, file in files.items() if file.stat().st_mode & 0o100]):
+        contents[_HOOK] = contents.get(_HOOK, b"") + _RESTORE_MODES.format(executables).encode()
+    packed = io.BytesIO()
+    # Not compressed, because one zlib's output is not another's. Ray drops the one top folder.
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, content in contents.items():
+            try:
+                archive.writestr(zipfile.ZipInfo(f"code/{name}"), content)
+            except UnicodeError:
+                raise ConfigError(f"Ray cannot take the file name {name!a} in {folder}. Rename it.") from None
+    return packed.getvalue()
+
+
+def _all_but_hidden(folder: Path) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__")))
+        yield from (str(Path(parent, name).relative_to(folder)) for name in sorted(files) if name[0] != ".")

@@ -1,0 +1,78 @@
+"""A RayCluster's worker pods. KubeRay makes and replaces them."""
+
+from functools import cached_property
+
+from tpustack import clock
+from tpustack.errors import ConfigError, NotReady, SliceLost
+from tpustack.model import Route
+from tpustack.slices import hosts
+from tpustack.slices.gke_cluster import Cluster, require_ready
+from tpustack.slices.gke_health import WorkloadHealth, name_of
+from tpustack.slices.tenures.base import Tenure
+from tpustack.text import without_repeats
+
+_WAKING_SECONDS = 3600
+
+
+class Pods(Tenure):
+    has_startup_script = False
+    identity = ""  # no later pod has an earlier one's name
+
+    def release(self, grace: float) -> str:
+        raise ConfigError(
+            f"{self.group.name} is a RayCluster of the stack's config. With `minCount: 0`, it gives its TPUs "
+            "back when they are idle."
+        )
+
+    def heal(self, timeout: int) -> bool:
+        raise ConfigError(f"{self.group.name} is a RayCluster, so KubeRay replaces its lost pods by itself.")
+
+    def wake(self) -> None:
+        report = without_repeats(self.stack.report)
+        for _ in clock.attempts(_WAKING_SECONDS, longest_pause=2):
+            if self._routes(health := self._look()) or health.has_failed:
+                break
+            if self.group.autoscales and not health.hosts:
+                report(f"Waking {self.group.name}. It bills until it has been idle for its `idleTimeout`.")
+                self._cluster.ask_for_a_slice(health.workload)
+            else:
+                report(f"Waiting for {health.progress}")
+        if not self._routes(health):
+            require_ready([health])
+
+    def require_granted(self) -> None:
+        there = {name_of(pod) for pods in self._look().ready_slices for pod in pods}
+        if any(host.alias not in there for host in hosts.cached(self.stack, self.group)):
+            raise SliceLost(
+                f"A pod of {self.group.name} was preempted, deleted or restarted, and its files are lost. "
+                "Run the command again: that waits for the new pod, and sends it your code."
+            )
+
+    def routes(self, public_key: str) -> list[Route]:
+        if found := self._routes(health := self._look()):
+            return found
+        if health.has_failed:
+            require_ready([health])
+        if health.hosts:
+            raise NotReady(self.group.name, "starting its pods")
+        raise SliceLost(
+            f"{self.group.name} was idle, so it has no workers now, and their files are gone. "
+            "`tpustack execute` wakes it.",
+            state="given back",
+        )
+
+    @cached_property
+    def _cluster(self) -> Cluster:
+        return Cluster(self.stack)
+
+    def _look(self) -> WorkloadHealth:
+        return self._cluster.look([self.stack.inventory.workloads[self.group.name]])[0]
+
+    def _routes(self, health: WorkloadHealth) -> list[Route]:
+        """None until enough slices are whole."""
+        found = [
+            Route(part, pod["status"]["podIP"], pod=name_of(pod))
+            for part, pods in enumerate(health.ready_slices[: self.group.count])
+            for pod in pods
+        ]
+        return found if len(found) == self.group.host_count else []
