@@ -13,6 +13,7 @@ from tpustack.components.randomness import random_id
 class ExpiryAccountArgs:
     project: str
     cloud_name: str
+    expires_groups: bool = False
 
 
 class ExpiryAccount(pulumi.ComponentResource):
@@ -29,7 +30,7 @@ class ExpiryAccount(pulumi.ComponentResource):
             # For weeks after a `destroy`, a role's id can be neither restored nor used again.
             role_id=pulumi.Output.concat("tpustack_expiry_", random_id(name, parent=self)),
             title=f"tpustack {args.cloud_name}",
-            permissions=["tpu.nodes.delete"],
+            permissions=["compute.instanceGroupManagers.delete"] * args.expires_groups + ["tpu.nodes.delete"],
             opts=child,
         )
         gcp.projects.IAMMember(

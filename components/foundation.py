@@ -16,3 +16,4 @@ class Foundation:
     expiry_account: pulumi.Input[str] | None = None  # set if the stack can have personal slices
     head_address: pulumi.Input[str] | None = None
     token_secret: pulumi.Input[str] | None = None
+    expires_groups: bool = False  # whether personal slices may be on Compute Engine

@@ -11,7 +11,7 @@ from tpustack.components.account import Account, AccountArgs
 from tpustack.components.foundation import Foundation
 from tpustack.config.gke import GkeConfig, PoolConfig
 from tpustack.config.gke_checks import CPU_POOL, ExistingCluster, what_is_lacking
-from tpustack.config.pods import CAPACITY_LABEL
+from tpustack.config.pods import CAPACITY_LABEL, workload_policy
 from tpustack.providers.pool_consent import PoolConsentProvider
 
 _NODE_ROLES = ["roles/container.defaultNodeServiceAccount", "roles/artifactregistry.reader"]
@@ -63,6 +63,9 @@ class GkeCluster(pulumi.ComponentResource):
             self.cluster_id, self.endpoint, self.certificate = map(pulumi.Output.from_input, known)
         else:
             self._create(region)
+        shapes = [*gke.pools.values(), *(gke.workloads.values() if gke.is_autopilot else ())]
+        topologies = sorted({each.accelerator.topology for each in shapes if each.needs_workload_policy})
+        self._policies = {topology: self._workload_policy(region, topology) for topology in topologies}
         for pool_name, pool in gke.pools.items():
             for cloud_name in pool.cloud_names(pool_name):
                 self._tpu_pool(cloud_name, pool)
@@ -134,6 +137,7 @@ class GkeCluster(pulumi.ComponentResource):
             "zone": pool.zone or args.zone,
             "capacity": pool.capacity,
             "reservation": pool.reservation,
+            "runFor": pool.run_for,
             "threadsPerCore": pool.threads_per_core,
         }
         props = {
@@ -194,18 +198,43 @@ class GkeCluster(pulumi.ComponentResource):
         size: dict[str, Any] = {"node_count": nodes}
         if pool.scale_to_zero:
             size = {"autoscaling": {"min_node_count": 0, "max_node_count": nodes, "location_policy": "ANY"}}
+        if pool.capacity == names.FLEX_START:
+            node |= {
+                "flex_start": True,
+                "reservation_affinity": {"consume_reservation_type": "NO_RESERVATION"},
+            }
+            node |= {"max_run_duration": f"{pool.run_for}s"} if pool.run_for else {}
+            size |= {"initial_node_count": 0, "management": {"auto_repair": False}}
+        placement: Any = {"type": "COMPACT", "tpu_topology": tpu.topology} if tpu.hosts > 1 else None
+        if tpu.generation.name == "7x":
+            node["disk_type"] = "hyperdisk-balanced"
+        if (
+            pool.needs_workload_policy
+        ):  # GKE stores no type, and any but "" would replace the pool at each `up`
+            placement = {"type": "", "policy_name": self._policies[tpu.topology].name}
         self._pool(
             cloud_name,
             node,
             protect=pool.protect,
             node_locations=[pool.zone or self._args.zone],
-            placement_policy={"type": "COMPACT", "tpu_topology": tpu.topology} if tpu.hosts > 1 else None,
+            placement_policy=placement,
             **size,
+        )
+
+    def _workload_policy(self, region: str, topology: str) -> gcp.compute.ResourcePolicy:
+        return gcp.compute.ResourcePolicy(
+            f"{self._name}-{topology}",
+            project=self._args.foundation.project,
+            name=workload_policy(self._args.cloud_name, topology),
+            region=region,
+            workload_policy={"type": "HIGH_THROUGHPUT", "accelerator_topology": topology},
+            opts=pulumi.ResourceOptions(parent=self, depends_on=self._in_place, delete_before_replace=True),
         )
 
     def _pool(
         self, cloud_name: str, node: dict[str, Any], *, protect: bool = False, **arguments: Any
     ) -> None:
+        has_policy = "policy_name" in (arguments.get("placement_policy") or {})
         shared: Any = {
             "service_account": self._account,
             "oauth_scopes": _SCOPES,
@@ -224,6 +253,7 @@ class GkeCluster(pulumi.ComponentResource):
                 delete_before_replace=True,  # the name is fixed
                 depends_on=self._in_place,
                 protect=protect,
-                ignore_changes=["initialNodeCount"],  # a resize rewrites it, and a change replaces the pool
+                # A resize rewrites the first, GKE fills in the second, and a change replaces the pool.
+                ignore_changes=["initialNodeCount", *["placementPolicy.tpuTopology"] * has_policy],
             ),
         )

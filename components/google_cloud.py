@@ -59,6 +59,7 @@ class GoogleCloud(pulumi.ComponentResource):
             subnets={region: config.subnet_name(region) for region in config.regions},
             service_account=default_account,
             expiry_account=self._expiry_account(child),
+            expires_groups=config.personal.compute_engine,
             head_address=self._head_address(),
             token_secret=token.secret_path if token else None,
         )
@@ -87,7 +88,7 @@ class GoogleCloud(pulumi.ComponentResource):
             return None
         if config.personal.expiry_account:
             return config.personal.expiry_account
-        args = ExpiryAccountArgs(config.project, config.cloud_name("expiry"))
+        args = ExpiryAccountArgs(config.project, config.cloud_name("expiry"), config.personal.compute_engine)
         self._in_place.append(account := ExpiryAccount(f"{self._name}-expiry", args, opts=child))
         return account.email
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import pulumi
 
 from tpustack.components.foundation import Foundation
-from tpustack.providers.guard import GuardProvider
+from tpustack.providers.guard import GroupsGuardProvider, GuardProvider
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Guard(pulumi.ComponentResource):
             "stackId": args.stack_id,
             "schedulerRegion": args.scheduler_region,
             "personal": args.foundation.expiry_account is not None,
+            "computeEngine": args.foundation.expires_groups or None,
             "expiryAccount": args.foundation.expiry_account,
             "serviceAccount": args.foundation.service_account,
             "network": args.foundation.network,
@@ -37,6 +38,7 @@ class Guard(pulumi.ComponentResource):
             "protected": args.protected,
         }
         options = pulumi.ResourceOptions(parent=self, depends_on=args.guarded)
+        provider = GroupsGuardProvider() if args.foundation.expires_groups else GuardProvider()
         # Resolves only if nothing that it guards, and no edit to itself, was refused.
-        self.accepted: pulumi.Output[str] = _PersonalSlices(GuardProvider(), name, props, options).urn
+        self.accepted: pulumi.Output[str] = _PersonalSlices(provider, name, props, options).urn
         self.register_outputs({})

@@ -68,9 +68,9 @@ class KubeRay(pulumi.ComponentResource):
         for cluster_name, cluster in gke.ray_clusters.items():
             self._ray_cluster(cluster_name, cluster)
         if gke.ray_jobs:
-            digests = pulumi.Output.all(args.kubeconfig, self._operator.hasTokens).apply(
-                lambda known: asyncio.to_thread(digests_in_cluster, known[0])
-            )
+            digests: pulumi.Output[dict[str, str]] = pulumi.Output.all(
+                args.kubeconfig, self._operator.hasTokens
+            ).apply(lambda known: asyncio.to_thread(digests_in_cluster, known[0]))
             for job_name, job in gke.ray_jobs.items():
                 self._ray_job(job_name, job, digests)
         self.register_outputs({})

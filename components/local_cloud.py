@@ -16,6 +16,7 @@ from tpustack.providers.local import LocalCloudProvider
 @dataclass(frozen=True)
 class LocalCloudArgs:
     project: str
+    expires_groups: bool = False
 
 
 class _Emulator(pulumi.dynamic.Resource, module="tpustack", name="Emulator"):
@@ -41,6 +42,7 @@ class LocalCloud(pulumi.ComponentResource):
             resources=[emulator],
             local_folder=emulator.id,
             expiry_account=f"expiry@{args.project}.iam.gserviceaccount.com",
+            expires_groups=args.expires_groups,
             head_address=emulator.headAddress,
             token_secret=f"projects/{args.project}/secrets/{RAY_TOKEN_SECRET}",
         )

@@ -44,6 +44,11 @@ class HostArgs:
     ray_resources: dict[str, float] = field(default_factory=dict)
     reports_idleness: bool = False
 
+    @property
+    def slice_name(self) -> str | None:
+        """For hosts whose metadata does not give it."""
+        return None
+
     def all_labels(self) -> dict[str, pulumi.Input[str]]:
         ours = {
             names.OWNER_LABEL: self.stack_id,
@@ -70,6 +75,7 @@ class HostArgs:
             apt_packages=self.apt_packages,
             user_script=self.startup_script,
             reports_idleness=self.reports_idleness,
+            slice_name=self.slice_name,
         )
         return startup.render(setup)
 

@@ -12,10 +12,11 @@ from tpustack.providers.ownership import OwnershipProvider
 @dataclass(frozen=True)
 class OwnershipArgs:
     foundation: Foundation
-    zones: list[str]  # where slices are requested
+    zones: list[str]  # where slices are requested through the TPU API
     # Each has `name`, `protect` and `allowReplace`. A slice's key is its first name, a pool's its cloud name.
     slices: dict[str, dict[str, Any]] = field(default_factory=dict)
     pools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    zones_by_api: dict[str, list[str]] = field(default_factory=dict)  # the same for the other APIs
 
 
 class _StackId(pulumi.dynamic.Resource, module="tpustack", name="StackId"):
@@ -33,6 +34,8 @@ class Ownership(pulumi.ComponentResource):
             "slices": args.slices,
             "pools": args.pools,
             "personal": foundation.expiry_account is not None,
+            "zonesByApi": args.zones_by_api or None,
+            "computeEngine": foundation.expires_groups or None,
         }
         # After the foundation, so that stray slices are deleted before the network that they sit in.
         options = pulumi.ResourceOptions(parent=self, depends_on=foundation.resources)

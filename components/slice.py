@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import pulumi
 
-from tpustack import catalog, names
+from tpustack import catalog, names, offers
 from tpustack.backends.base import SliceSpec
 from tpustack.components.machine import HostArgs, MachineArgs
-from tpustack.providers.slice import SliceProvider
+from tpustack.providers.slice import OtherApiSliceProvider, SliceProvider
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +24,21 @@ class TpuSliceArgs(HostArgs):
     allow_replace: bool = False
     protect: bool = False
     watchdog_bucket: pulumi.Input[str] | None = None  # set by a stack, for a slice with `recover`
+    api: str | None = None
+    run_for: int | None = None  # in seconds
+
+    @property
+    def slice_name(self) -> str | None:
+        is_a_group = (
+            offers.api_for(catalog.accelerator(self.type), self.capacity, self.api) == names.COMPUTE_ENGINE
+        )
+        return (self.cloud_name or self.name) if is_a_group else None
 
     @classmethod
     def of(cls, args: MachineArgs) -> Self:
         slice_ = args.config.slices[args.name]
         same = "count capacity reservation queue_deadline runtime_version data_disks allow_replace protect"
+        same += " api run_for"
         values = args.host_values() | slice_.model_dump(include=set(same.split()))
         if slice_.network:
             values["subnetwork"] = slice_.subnetwork
@@ -48,6 +58,8 @@ class TpuSlice(pulumi.ComponentResource):
         super().__init__("tpustack:tpu:Slice", name, None, opts)
         args = TpuSliceArgs.of(args) if isinstance(args, MachineArgs) else args
         accelerator = catalog.accelerator(args.type)
+        api = offers.api_for(accelerator, args.capacity, args.api)
+        is_usual = api == names.TPU_API
         props: dict[str, Any] = {
             "project": args.project,
             "localFolder": args.local_folder,
@@ -55,6 +67,8 @@ class TpuSlice(pulumi.ComponentResource):
             "name": args.cloud_name or args.name,
             "zone": args.zone,
             "acceleratorType": accelerator.name,
+            "api": None if is_usual else api,
+            "runForSeconds": args.run_for,
             "runtimeVersion": args.runtime_version,
             "nodeCount": args.count,
             "capacity": args.capacity,
@@ -74,7 +88,9 @@ class TpuSlice(pulumi.ComponentResource):
         }
         # Also for `pulumi up --replace`: creating first would adopt the slice that is then deleted.
         options = pulumi.ResourceOptions(parent=self, delete_before_replace=True)
-        request = _QueuedResource(SliceProvider(), name, dict(props), options)
+        request = _QueuedResource(
+            SliceProvider() if is_usual else OtherApiSliceProvider(), name, dict(props), options
+        )
         # Resolves once the request is queued.
         self.spec = pulumi.Output.all(request.id, props).apply(
             lambda known: SliceSpec.model_validate(known[1])

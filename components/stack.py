@@ -9,7 +9,6 @@ import pulumi
 from pulumi.runtime import config as runtime_config
 
 from tpustack import names
-from tpustack.backends import backend_of
 from tpustack.backends.base import SliceSpec
 from tpustack.components.foundation import Foundation
 from tpustack.components.guard import Guard, GuardArgs
@@ -54,7 +53,7 @@ def declare_stack(config: StackConfig) -> pulumi.Output[dict[str, Any]]:
     """Returns the value to export as `inventory`."""
     control_plane = None
     if config.cloud == "local":
-        cloud: Any = LocalCloud("cloud", LocalCloudArgs(config.project))
+        cloud: Any = LocalCloud("cloud", LocalCloudArgs(config.project, config.personal.compute_engine))
         head_component: Any = LocalHead
         watchdog_job: Any = LocalWatchdogJob
     else:
@@ -65,13 +64,18 @@ def declare_stack(config: StackConfig) -> pulumi.Output[dict[str, Any]]:
 
         cloud, head_component, watchdog_job = GoogleCloud("cloud", config), RayHead, WatchdogJob
     foundation: Foundation = cloud.foundation
-    zones = sorted({config.zone_of(each) for each in config.slices.values()})
+    zones: dict[str | None, list[str]] = {}
+    for api, zone in sorted(
+        {(each.other_api or "", config.zone_of(each)) for each in config.slices.values()}
+    ):
+        zones.setdefault(api or None, []).append(zone)
     pools = config.gke.pools if config.gke else {}
     ownership = OwnershipArgs(
         foundation,
-        zones,
+        zones.pop(None, []),
         {config.first_name(name): _listed(name, each) for name, each in config.slices.items()},
         {part: _listed(name, each) for name, each in pools.items() for part in each.cloud_names(name)},
+        {str(api): its for api, its in zones.items()},
     )
     stack_id = Ownership("ownership", ownership).stack_id
     slices = [
@@ -129,9 +133,9 @@ def _wait(config: StackConfig, local_folder: str | None, specs: list[SliceSpec])
     report = without_repeats(lambda text: pulumi.log.info(f"Waiting for capacity: {text}.", ephemeral=True))
     try:
         if specs:
-            backend = backend_of(Cloud(config.project, local_folder))
+            cloud = Cloud(config.project, local_folder)
             watched = [config.cloud_name(name) for name, each in config.slices.items() if each.recover]
-            for warning in await_capacity(backend, specs, config.wait_for_capacity, report, watched):
+            for warning in await_capacity(cloud, specs, config.wait_for_capacity, report, watched):
                 pulumi.log.warn(warning)
     except TpustackError as error:
         pulumi.log.warn(f"Stopped waiting for capacity. {error}")

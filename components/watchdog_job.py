@@ -3,6 +3,7 @@
 import pulumi
 import pulumi_gcp as gcp
 
+from tpustack import names
 from tpustack.components.account import Account, AccountArgs, member_of
 from tpustack.components.randomness import random_id
 from tpustack.components.watchdog import WatchdogArgs
@@ -14,6 +15,23 @@ IMAGE = "python:3.12-slim"
 _TO_RELEASE = ["cloudscheduler.jobs.delete", "cloudscheduler.jobs.list", "tpu.nodes.delete", "tpu.nodes.get"]
 _TO_RECOVER = ["tpu.nodes.create", "tpu.operations.get"]
 _TO_HEAR_THE_HEAD = ["compute.instances.getGuestAttributes"]
+_GROUP_PARTS = ("instanceGroupManagers", "instanceTemplates", "resourcePolicies")
+_TO_RELEASE_GROUPS = [
+    *(f"compute.{part}.delete" for part in _GROUP_PARTS),
+    *("compute.instanceGroupManagers.get", "compute.instances.getGuestAttributes"),
+]
+# Whoever makes a group needs the rights to make its VMs too.
+_TO_RECOVER_GROUPS = [
+    *(f"compute.{part}.{verb}" for part in _GROUP_PARTS for verb in ("create", "get")),
+    *(f"compute.{scope}Operations.get" for scope in ("global", "region", "zone")),
+    *(
+        f"compute.instances.{verb}"
+        for verb in ("create", "setLabels", "setMetadata", "setServiceAccount", "setTags")
+    ),
+    *(f"compute.disks.{verb}" for verb in ("create", "use", "useReadOnly")),
+    *("compute.images.useReadOnly", "compute.instanceTemplates.useReadOnly", "compute.resourcePolicies.use"),
+    *("compute.networks.get", "compute.subnetworks.use", "compute.subnetworks.useExternalIp"),
+]
 
 
 class WatchdogJob(pulumi.ComponentResource):
@@ -95,12 +113,15 @@ class WatchdogJob(pulumi.ComponentResource):
         name, config, child = self._name, self._args.config, pulumi.ResourceOptions(parent=self)
         recovering = [each for each in config.slices.values() if each.recover]
         hears_head = bool(config.ray and config.reports_idleness(config.ray.head))
+        rights = _TO_RELEASE + _TO_RECOVER * bool(recovering) + _TO_HEAR_THE_HEAD * hears_head
+        recovers_groups = any(each.other_api == names.COMPUTE_ENGINE for each in recovering)
+        rights += _TO_RELEASE_GROUPS * (recovers_groups or config.personal.compute_engine)
         role = gcp.projects.IAMCustomRole(
             name,
             project=config.project,
             role_id=pulumi.Output.concat("tpustack_watchdog_", random_id(name, parent=self)),
             title=f"tpustack {config.cloud_name('watchdog')}",
-            permissions=sorted(_TO_RELEASE + _TO_RECOVER * bool(recovering) + _TO_HEAR_THE_HEAD * hears_head),
+            permissions=sorted({*rights, *_TO_RECOVER_GROUPS * recovers_groups}),
             opts=child,
         )
         hosts = {

@@ -48,8 +48,9 @@ fetch() {
     curl --fail --silent --show-error --max-time 30 --retry 3 "$@" "$url"
 }
 
+# metadata PATH [CURL OPTION...]
 metadata() {
-    fetch "http://metadata.google.internal/computeMetadata/v1/instance/$1" -H 'Metadata-Flavor: Google'
+    fetch "http://metadata.google.internal/computeMetadata/v1/instance/$1" -H 'Metadata-Flavor: Google' "${@:2}"
 }
 
 identify() {
@@ -57,9 +58,11 @@ identify() {
     address=$(metadata network-interfaces/0/ip)
     tpu_name='' worker=''
     if [[ -n $TPU_TYPE ]]; then
-        tpu_name=$(metadata attributes/instance-id)
+        tpu_name=${SLICE_NAME:-$(metadata attributes/instance-id)}
         worker=$(metadata attributes/agent-worker-number)
     fi
+    # From outside, Compute Engine does not say which VM has which number.
+    if [[ -n $SLICE_NAME ]]; then retry 5 10 metadata guest-attributes/tpustack/worker -X PUT --data "$worker"; fi
 }
 
 share_the_chips() {

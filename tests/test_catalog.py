@@ -14,7 +14,7 @@ SHAPES = list(csv.DictReader((Path(__file__).parent / "data/tpu-shapes.csv").rea
 def test_the_rules_give_every_published_shape(row):
     found = accelerator(row["type"])
     assert (found.name, found.generation.name) == (row["type"], row["generation"])
-    assert (found.chips, found.hosts) == (int(row["chips"]), int(row["hosts_tpu_api"]))
+    assert (found.chips, found.hosts) == (int(row["chips"]), int(row["hosts_tpu_api"] or row["hosts_gke"]))
     assert found.topology == (row["topology"] or "2x2")  # none is published for v2-8
     assert (found.gke_machine_type or "", found.gke_accelerator or "") == (
         row["gke_machine_type"],
@@ -32,7 +32,13 @@ def test_hosts_times_chips(name, hosts, chips):
 
 @pytest.mark.parametrize(
     ("typed", "name"),
-    [("V6E-16", "v6e-16"), (" v6e-16 ", "v6e-16"), ("v5e-8", "v5litepod-8"), ("v5litepod-8", "v5litepod-8")],
+    [
+        ("V6E-16", "v6e-16"),
+        (" v6e-16 ", "v6e-16"),
+        ("v5e-8", "v5litepod-8"),
+        ("V7X-16", "tpu7x-16"),
+        ("v5litepod-8", "v5litepod-8"),
+    ],
 )
 def test_a_type_is_understood_however_it_is_spelt(typed, name):
     assert accelerator(typed).name == name
@@ -44,7 +50,7 @@ def test_a_type_is_understood_however_it_is_spelt(typed, name):
         ("v6e-12", "nearest size: v6e-8 or v6e-16"),
         ("v5p-4", "nearest size: v5p-8."),
         ("v5e-512", "nearest size: v5e-256."),
-        ("tpu7x-8", "not offered"),
+        ("tpu7x-4", "nearest size: tpu7x-8."),
         ("a100", "such as v6e-16"),
     ],
 )

@@ -16,9 +16,18 @@ class Generation:
     gke_machine_family: str | None
     gke_accelerator: str | None
     zones: tuple[str, ...]
+    chip_memory_gb: int = 32
+    has_tpu_api: bool = True
+    compute_image: str | None = None  # the image family, for a generation that Compute Engine has
+    flex_start_zones: tuple[str, ...] = ()  # on the TPU API. Google lists none for the other APIs.
+
+    @property
+    def has_flex_start(self) -> bool:
+        return bool(self.flex_start_zones or self.compute_image)
 
 
 _3D_SIZES = (4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048)
+_ACCELERATOR_IMAGE = "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
 _2D_SIZES = (1, 4, 8, 16, 32, 64, 128, 256)
 
 GENERATIONS = (
@@ -33,6 +42,7 @@ GENERATIONS = (
         gke_machine_family=None,
         gke_accelerator=None,
         zones=("us-central1-a", "us-central1-b", "us-central1-c", "europe-west4-a", "asia-east1-c"),
+        chip_memory_gb=16,
     ),
     Generation(
         name="v3",
@@ -69,6 +79,8 @@ GENERATIONS = (
         gke_machine_family="ct5lp-hightpu",
         gke_accelerator="tpu-v5-lite-podslice",
         zones=("us-central1-a", "us-south1-a", "us-west1-c", "us-west4-a", "europe-west4-b"),
+        chip_memory_gb=16,
+        flex_start_zones=("us-west4-a",),
     ),
     Generation(
         name="v5p",
@@ -81,6 +93,9 @@ GENERATIONS = (
         gke_machine_family="ct5p-hightpu",
         gke_accelerator="tpu-v5p-slice",
         zones=("us-central1-a", "us-east5-a", "europe-west4-b"),
+        chip_memory_gb=95,
+        compute_image=_ACCELERATOR_IMAGE,
+        flex_start_zones=("us-east5-a",),
     ),
     Generation(
         name="v6e",
@@ -102,6 +117,23 @@ GENERATIONS = (
             "asia-northeast1-b",
             "southamerica-west1-a",
         ),
+        compute_image=_ACCELERATOR_IMAGE,
+        flex_start_zones=("us-east5-a", "us-south1-ai1b", "asia-northeast1-b"),
+    ),
+    Generation(
+        name="7x",
+        api_prefix="tpu7x",
+        cores_per_chip=2,
+        dimensions=3,
+        chip_counts=_3D_SIZES,
+        largest_single_host=4,
+        runtime="",
+        gke_machine_family="tpu7x-standard",
+        gke_accelerator="tpu7x",
+        zones=("us-central1-c", "us-central1-ai1a"),
+        chip_memory_gb=192,
+        has_tpu_api=False,
+        compute_image="ubuntu-accel-2404-amd64-tpu-tpu7x",
     ),
 )
 
@@ -117,8 +149,13 @@ class Accelerator:
 
     @property
     def name(self) -> str:
-        """As the TPU API and Ray spell it."""
+        """As Google spells it."""
         return f"{self.generation.api_prefix}-{self.cores}"
+
+    @property
+    def ray_name(self) -> str:
+        """As Ray's labels and resources spell it."""
+        return self.name.replace("tpu", "v")
 
     @property
     def chips_per_host(self) -> int:
@@ -161,8 +198,7 @@ def accelerator(name: str) -> Accelerator:
     """Looks a type up however it is spelt. Raises ValueError, naming the nearest valid types."""
     parts = re.fullmatch(r"(\w+?)\s*[-_ ]\s*(\d{1,6})", name.strip().lower())
     prefix, cores = (parts[1], int(parts[2])) if parts else ("", 0)
-    if prefix in ("tpu7x", "v7x"):
-        raise ValueError(f"{name} is not offered on the Cloud TPU API. Use a type from v2 to v6e.")
+    prefix = "tpu7x" if prefix == "v7x" else prefix
     family = [each for each in ACCELERATORS if prefix in (each.generation.name, each.generation.api_prefix)]
     if not family:
         generations = ", ".join(each.name for each in GENERATIONS)

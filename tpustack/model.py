@@ -58,6 +58,8 @@ class Slice:
     ray: bool = False
     tenure: str = names.DECLARED
     renamed_from: str | None = None
+    api: str | None = field(default=None, repr=False)  # None is the Cloud TPU API
+    reservation: str | None = field(default=None, repr=False)  # of a personal slice
     recover: bool | None = field(default=None, compare=False, repr=False)
     idle_timeout: int | None = field(default=None, compare=False, repr=False)
     # For a RayCluster's workers. On GKE, eight chips come as one host or as two.

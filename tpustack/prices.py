@@ -8,7 +8,7 @@ from tpustack.catalog import Accelerator
 DATE = "2026-10-04"
 
 # On demand, for one chip. Spot prices float, so on-demand stands in as their upper bound.
-_CHIP = {"v2": 1.50, "v3": 2.00, "v4": 3.22, "v5e": 1.20, "v5p": 4.20, "v6e": 2.70}
+_CHIP = {"v2": 1.50, "v3": 2.00, "v4": 3.22, "v5e": 1.20, "v5p": 4.20, "v6e": 2.70, "7x": 12.00}
 _CHIP_BY_REGION = {
     ("v5e", "us-south1"): 1.416,
     ("v5e", "europe-west4"): 1.56,
@@ -24,9 +24,10 @@ GKE_CLUSTER = 0.10
 WATCHDOG = 30 * 60 * (0.000018 + 0.5 * 0.000002) + 0.10 / 730
 
 
-def chip(accelerator: Accelerator, zone: str) -> float:
+def of_slice(accelerator: Accelerator, zone: str, capacity: str | None = None) -> float:
     generation = accelerator.generation.name
-    return _CHIP_BY_REGION.get((generation, names.region_of(zone)), _CHIP[generation])
+    chip = _CHIP_BY_REGION.get((generation, names.region_of(zone)), _CHIP[generation])
+    return round(chip * accelerator.chips * (0.5 if capacity == names.FLEX_START else 1), 3)
 
 
 def machine(machine_type: str) -> float | None:

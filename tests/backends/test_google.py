@@ -67,8 +67,8 @@ def test_any_error_for_guest_attributes_means_not_yet_for_a_while(cloud, status)
         (quota.of_a_slice, "v5e-8", False, 4),
         (quota.of_a_slice, "v5e-16", False, 512),
         (quota.of_a_slice, "v2-8", False, None),
-        (quota.of_gke, "v6e-16", False, 32),
-        (quota.of_gke, "v6e-16", True, 1536),
+        (quota.of_compute_engine, "v6e-16", False, 32),
+        (quota.of_compute_engine, "v6e-16", True, 1536),
     ],
 )
 def test_which_quota_a_slice_draws_on(cloud, of, tpu, spot, limit):

@@ -46,6 +46,7 @@ def test_every_type_obeys_the_tpu_webhook_and_fits_its_node(tpu):
 def test_googles_provider_accepts_a_pool_of_every_type_and_every_option(google):
     pools = {tpu: {"type": tpu} for tpu in GKE_TYPES}
     pools["spot"] = {**V6E_16, "capacity": "spot", "count": 2, "threadsPerCore": 1, "zone": "us-east5-b"}
+    pools["flex"] = {"type": "tpu7x-16", "capacity": "flex-start", "runFor": "2d"}
     pools["reserved"] = {
         "type": "v6e-8",
         "hosts": 2,
@@ -237,6 +238,8 @@ def job(**settings):
         (job(workingDir="nowhere"), "There is no folder"),
         ({"rayClusters": {"x" * 42: V6E_16}}, "Use up to 28"),
         ({"version": "1.33", "rayJobs": {"x" * 14: job()["rayJobs"]["job"]}}, "would shorten this name"),
+        ({"pools": {"p": {**V6E_16, "runFor": "1d"}}}, "pools.p.runFor: This needs `capacity: flex-start`"),
+        ({"pools": {"p": {"type": "tpu7x-8"}}, "version": "1.33"}, "version: tpu7x needs 1.34"),
         ({"namespace": "mine"}, "namespace: This needs `existing` too"),
         ({"existing": "shared", "cpuPool": {}}, "cpuPool: The stack never changes an existing cluster"),
         ({"existing": "shared", "location": "us-east1"}, "zone: The cluster is in us-east1"),
@@ -291,3 +294,24 @@ def test_a_v6e_8_on_two_hosts_is_no_slice_while_one_pod_is_ready():
 
 def test_the_sample_starts_one_chip_and_preview_says_what_that_costs():
     assert "Its RayJobs start 1 chip, for up to $2.70 an hour" in what_will_start(shipped("gke-v6e"))
+
+
+def test_flex_start_tpu7x_pools_share_one_workload_policy_and_start_empty():
+    flex = {"type": "tpu7x-16", "capacity": "flex-start"}
+    declared = Declared(
+        gke_config({"p": {**flex, "count": 2, "runFor": "2d"}}, rayClusters={"dev": {"type": "tpu7x-16"}})
+    )
+    policy = declared.one(":ResourcePolicy")
+    assert policy["workloadPolicy"] == {"type": "HIGH_THROUGHPUT", "acceleratorTopology": "2x2x2"}
+    _, *pools = sorted(declared.all(":NodePool"), key=lambda pool: pool["name"])
+    assert [pool["placementPolicy"] for pool in pools] == [{"type": "", "policyName": policy["name"]}] * 2
+    node = pools[0]["nodeConfig"]
+    assert (node["flexStart"], node["maxRunDuration"], pools[0]["initialNodeCount"]) == (True, "172800s", 0)
+    assert (
+        "cloud.google.com/gke-flex-start"
+        in worker_group(declared.one(":RayCluster"))["template"]["spec"]["nodeSelector"]
+    )
+
+    autopilot = Declared(gke_config(mode="autopilot", rayClusters={"dev": flex}))
+    selector = worker_group(autopilot.one(":RayCluster"))["template"]["spec"]["nodeSelector"]
+    assert selector["cloud.google.com/placement-policy-name"] == autopilot.one(":ResourcePolicy")["name"]

@@ -5,12 +5,14 @@
 
 import math
 import random
+import re
 import secrets
 import sys
 import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import requests
@@ -18,6 +20,8 @@ import requests
 from tests.support.fake_cloud import ZONE, FakeCloud, Killed, let_through, spec
 from tests.support.site import isolate
 from tests.support.team import DAY, HOUR, Team
+from tpustack import names
+from tpustack.backends import backend_of
 from tpustack.errors import TerminalClosed, TpustackError
 from tpustack.localcloud.project import ApiError
 from tpustack.slices.gate import Gate
@@ -44,12 +48,16 @@ CONFIGS = (
 )
 
 
+def api_of(seed):
+    return names.COMPUTE_ENGINE if seed % 2 else None
+
+
 class Story:
     """Slices are lost if they are deleted alive while `promised`, and leaked if they outlast the end."""
 
     def __init__(self, cloud, seed):
         self.cloud, self.chance = cloud, random.Random(seed)
-        chance, self.team = self.chance, Team(cloud, has_watchdog=True)
+        chance, self.team = self.chance, Team(cloud, has_watchdog=True, api=api_of(seed))
         self.team.up(dev=chance.choice([{}, RECOVERS, {**RECOVERS, "idleTimeout": 600, "inRay": True}]))
         # Both are called ubuntu, and want the same name for their slice.
         self.people = [
@@ -63,13 +71,14 @@ class Story:
         )
         self.promised = {"s-dev": math.inf, "s-theirs": math.inf}  # until when, by cloud name
         self.owners, self.given_up, self.lost = {}, set(), []
-        cloud.post(spec("theirs", owner="them"))
+        backend_of(cloud.cloud, self.team.api).create(spec("theirs", owner="them", api=self.team.api))
         cloud.settle()
         cloud.settings.provisioning_seconds = chance.choice([0.2, 5, 5, 60])
         cloud.settings.stockouts = {ZONE: chance.choice([None, None, None, "fail", "queue"])}
         cloud.settings.hides_labels = chance.random() < 0.3
         cloud.settings.scheduler_updates_fail = chance.random() < 0.1
-        self._delete, cloud.world.tpu.delete = cloud.world.tpu.delete, self.watched_delete
+        for service in (cloud.world.tpu, cloud.world.groups):
+            service.delete = partial(self.watched_delete, service.delete)
         self.is_first_look_of_gate, through_gate = False, Gate.delete
 
         def entering_gate(*arguments):
@@ -78,19 +87,23 @@ class Story:
 
         cloud.patch.setattr(Gate, "delete", entering_gate)
 
-    def watched_delete(self, path, *, force):
-        name, state = path.rpartition("/")[2], self.cloud.world.tpu.get(path)["state"]["state"]
-        reports = [
-            each.guest_attributes.get("tpustack/report", "")
-            for each in self.cloud.world.tpu.machines_of(path)
-        ]
+    def watched_delete(self, delete, path, **options):
+        name, world = path.rpartition("/")[2], self.cloud.world
+        if path not in self.cloud.paths():
+            return delete(path, **options)
+        state = (
+            world.groups.groups[path].stage
+            if path in world.groups.groups
+            else world.tpu.get(path)["state"]["state"]
+        )
+        reports = [each.guest_attributes.get("tpustack/report", "") for each in self.cloud.machines_of(name)]
         is_idle = (
             self.doing[-1:] == ["watchdog"] and reports and all('"idle": 600' in each for each in reports)
         )
-        is_alive = state in ("ACTIVE", "WAITING_FOR_RESOURCES")
+        is_alive = state in ("ACTIVE", "WAITING_FOR_RESOURCES", "running", "staging", "waiting")
         if is_alive and not (is_idle and name != "s-theirs") and self.cloud.time < self.promised.get(name, 0):
             self.lost.append((name, *self.doing))
-        return self._delete(path, force=force)
+        return delete(path, **options)
 
     def play(self):
         for task in ["allocate", *self.chance.choices(TASKS, [3, 2, 3, 2, 2, 2, 3, 1, 7], k=7)]:
@@ -110,6 +123,7 @@ class Story:
             self.team.destroy()
         self.team.watchdog.run_for(1)
         assert self.cloud.names() == ["s-theirs"], "leaked"
+        assert [path for path in self.cloud.world.groups.parts if "s-theirs" not in path] == [], "littered"
         assert self.lost == [], "lost"
 
     def do(self, task, laptop=None, hook=let_through):
@@ -127,8 +141,8 @@ class Story:
             self.doing.pop()
 
     def allocate(self, laptop):
-        idle = self.chance.choice([None, 600])
-        self.promise(laptop.allocate(zones=[ZONE, "us-east1-d"], ttl=4 * HOUR, timeout=30, idle=idle))
+        options = {"idle": self.chance.choice([None, 600]), "race": self.chance.random() < 0.25}
+        self.promise(laptop.allocate(zones=[ZONE, "us-east1-d"], ttl=4 * HOUR, timeout=30, **options))
 
     def watchdog(self, _):
         """The hosts of one slice may say that it is idle, which gives it up if it has a timeout."""
@@ -196,17 +210,19 @@ class Story:
             self.promised[slice_.cloud_name], self.owners[slice_.cloud_name] = slice_.deadline, slice_
 
     def preempt(self):
-        for request in self.cloud.messages():
-            if not request["name"].endswith("theirs") and self.chance.random() < 0.7:
+        for path in self.cloud.paths():
+            if not path.endswith("theirs") and self.chance.random() < 0.7:
                 with suppress(ApiError):
-                    self.cloud.world.tpu.preempt(request["name"])
+                    self.cloud.world.service_of(path).preempt(path)
 
     def spoil(self, call, send):
         if self.failing_calls:
             self.failing_calls -= 1
             return error("outage")
         # Most calls are reads, so each write is spoilt more often, and the rarest writes most.
-        weight = 1 if call.startswith("GET") else 10 if call.startswith(("DELETE /tpu", "PATCH")) else 4
+        is_read, is_delete = re.match("GET|.*/list", call), re.match("DELETE /(tpu|compute)", call)
+        weight = 1 if is_read else 10 if is_delete or call.startswith("PATCH") else 4
+        weight /= 2 if "/compute/" in call and not is_delete else 1  # where one look takes three calls
         weight = 6 if self.is_first_look_of_gate else weight / 3 if "/storage/" in call else weight
         is_at_gate, self.is_first_look_of_gate = self.is_first_look_of_gate, False
         if self.chance.random() >= self.rate * weight:
@@ -217,7 +233,7 @@ class Story:
         self.met[fault, call.split()[0], call.split("/")[1]] += 1
         if fault in ("preemption", "colleague"):
             # No API can make a delete depend on the look before it, so there a colleague comes just after.
-            reply = send() if takes_effect or call.startswith("DELETE /tpu") else None
+            reply = send() if takes_effect or is_delete else None
             self.preempt() if fault == "preemption" else self.interfere(
                 ["heal", "heal dev", "up"] if is_at_gate else TASKS
             )
@@ -257,7 +273,7 @@ def play(seed):
 
 def test_no_slice_is_deleted_unasked_and_none_is_left_billing():
     met = sum(map(play, range(SEEDS)), Counter())
-    calls = [("GET", "tpu"), ("POST", "tpu"), ("DELETE", "tpu")]
+    calls = [(method, api) for method in ("GET", "POST", "DELETE") for api in ("tpu", "compute")]
     calls += [(method, "cloudscheduler") for method in ("GET", "POST", "PATCH", "DELETE")]
     assert [(fault, *call) for fault in FAULTS for call in calls if not met[fault, *call]] == []
     assert min(met[task] for task in TASKS) >= 20

@@ -11,11 +11,9 @@ from tests.support.team import HOUR, Team
 from tpustack import names
 from tpustack.backends.base import Phase
 from tpustack.backends.scheduler_api import LONGEST_DELAY_SECONDS, schedule_from
-from tpustack.errors import CloudError, ConfigError, SliceLost
-from tpustack.slices import allocations
+from tpustack.errors import CloudError, SliceLost
 from tpustack.slices.requests import request_slice
 from tpustack.slices.tenures.personal import NameTaken
-from tpustack.state.inventory import Inventory
 
 REQUEST = f"POST /tpu/v2/projects/test-project/locations/{ZONE}/queuedResources"
 
@@ -240,20 +238,6 @@ def test_a_declared_slice_is_healed_from_state_unless_it_is_being_destroyed(clou
     with pytest.raises(SliceLost):
         team.laptop().heal("dev")
     assert cloud.names() == []
-
-
-def test_a_zone_needs_the_network_and_to_be_near_the_buckets(cloud, team):
-    inventory = Inventory.from_output(Team(cloud, buckets=["data"]).up().inventory)
-    assert allocations.zones(inventory, "v6e-16", " US-EAST1-D, us-east5-a,") == ["us-east1-d", ZONE]
-    with pytest.raises(ConfigError, match="europe-west4-a is not a zone in the stack's network"):
-        allocations.zones(inventory, "v6e-16", "us-east5-a,europe-west4-a")
-    for location in ({}, {"data": "US-EAST5"}):
-        cloud.settings.bucket_locations = location
-        allocations.refuse_far_zones(inventory, [ZONE])
-        with pytest.raises(ConfigError, match=r"us-east1-d.*--allow-cross-region"):
-            allocations.refuse_far_zones(inventory, [ZONE, "us-east1-d"])
-    cloud.settings.bucket_locations = {"data": "US"}
-    allocations.refuse_far_zones(inventory, [ZONE, "us-east1-d"])
 
 
 def test_branch_names_become_valid_distinct_names_that_the_cloud_takes(cloud, team):

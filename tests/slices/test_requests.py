@@ -22,7 +22,7 @@ def find(cloud):
 
 
 def wait(cloud, wanted, seconds=60):
-    return await_capacity(cloud.api, [wanted], seconds, lambda _: None)
+    return await_capacity(cloud.cloud, [wanted], seconds, lambda _: None)
 
 
 def test_every_option_reaches_the_request(cloud):

@@ -52,7 +52,9 @@ class FakeMachine:
     guest_attributes: dict = field(default_factory=dict)
 
     def boot(self, *, broken=False):
-        pass
+        """Does the one thing of the startup script's that the cloud sees."""
+        if "agent-worker-number" in self.attributes:
+            self.guest_attributes["tpustack/worker"] = self.attributes["agent-worker-number"]
 
 
 class FakeMachines:
@@ -62,7 +64,8 @@ class FakeMachines:
         self.running = []
 
     def add(self, name, *, chips, attributes, address=None):
-        self.running.append(FakeMachine(name, address or f"127.0.9.{len(self.running) + 1}"))
+        address = address or f"127.0.9.{len(self.running) + 1}"
+        self.running.append(FakeMachine(name, address, attributes=attributes))
         return self.running[-1]
 
     def remove(self, machines):
@@ -103,7 +106,7 @@ class FakeCloud:
         self._pid_file.close()
         if self._server:
             self._server.shutdown()
-        assert self._off_schema == []
+        assert self._off_schema == [], set(self._off_schema)
 
     def serve(self):
         """On loopback too, for other processes."""
@@ -153,14 +156,23 @@ class FakeCloud:
         return self.world.tpu.get(self.api.resource_id(zone, name))
 
     def preempt(self, name="s-dev", zone=ZONE, **options):
-        self.world.tpu.preempt(self.api.resource_id(zone, name), **options)
+        (path,) = [each for each in self.paths() if each.endswith(f"/{name}") and f"/{zone}/" in each]
+        self.world.service_of(path).preempt(path, **options)
+
+    def paths(self):
+        """Of every request, on either API."""
+        return sorted([*self.world.tpu._queued, *self.world.groups.groups])
+
+    def machines_of(self, name):
+        found = [path for path in self.paths() if path.endswith(f"/{name}")]
+        return [machine for path in found for machine in self.world.service_of(path).machines_of(path)]
 
     def messages(self):
         return [self.world.tpu.get(name) for name in sorted(self.world.tpu._queued)]
 
     def names(self):
         self.world.tick()
-        return sorted(each["name"].rpartition("/")[2] for each in self.messages())
+        return sorted(path.rpartition("/")[2] for path in self.paths())
 
     def jobs(self):
         return [job.body for job in self.world.scheduler._jobs.values()]

@@ -13,6 +13,7 @@ def workload(shape, **settings):
     """Small enough for the node, and with CPU devices for chips."""
     env = {
         "JAX_PLATFORMS": "cpu",
+        "GCE_METADATA_IP": "127.0.0.1:9",
         "JAX_NUM_CPU_DEVICES": 8 // shape.get("hosts", 1),
         "RAY_USAGE_STATS_ENABLED": 0,
         "RAY_memory_monitor_refresh_ms": 0,

@@ -151,7 +151,7 @@ class Site:
             request_slice(self.api, spec)
             self._resources.append({"type": "x:QueuedResource", "inputs": spec.model_dump(by_alias=True)})
         self._save_state()
-        assert not specs or await_capacity(self.api, specs, 120, lambda _: None) == []
+        assert not specs or await_capacity(self.cloud, specs, 120, lambda _: None) == []
 
     def hosts(self, name):
         return hosts.cached(self.stack, self.inventory.groups[name])

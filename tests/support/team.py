@@ -11,6 +11,7 @@ import pytest
 from tests.support.fake_cloud import ZONE, spec
 from tests.support.watchdog import Watchdog
 from tpustack import names
+from tpustack.config.startup import login_metadata
 from tpustack.errors import TpustackError
 from tpustack.model import Slice
 from tpustack.providers.guard import GuardProvider
@@ -20,13 +21,20 @@ from tpustack.providers.stored_requests import StoredRequestsProvider
 from tpustack.slices import allocations, sweep
 from tpustack.slices.directory import Directory
 from tpustack.slices.tenures.personal import finish_releases, records_of
+from tpustack.slices.wishes import Wish
 from tpustack.state.engine import PulumiState
 from tpustack.state.inventory import Inventory, PersonalSettings
 from tpustack.state.stack import Stack
 
 HOUR, DAY = 3600, 86400
 SETTINGS = PersonalSettings(
-    "s", ZONE, "us-central1", "expiry@x", "3.11.13", subnets={"us-east5": "s", "us-east1": "s"}
+    "s",
+    ZONE,
+    "us-central1",
+    "expiry@x",
+    "3.11.13",
+    subnets={"us-east5": "s", "us-east1": "s"},
+    login_metadata=login_metadata(None),
 )
 _PROVIDERS = {
     "StackId": OwnershipProvider(),
@@ -45,9 +53,13 @@ class Team:
     tests/components holds the real engine to the same order.
     """
 
-    def __init__(self, cloud, has_watchdog=False, **settings):
-        self.has_watchdog = has_watchdog
-        self.cloud, self.settings = cloud, replace(SETTINGS, **settings)
+    def __init__(self, cloud, has_watchdog=False, api=None, **settings):
+        """`api` is that of its slices, declared and personal."""
+        self.has_watchdog, self.api = has_watchdog, api
+        self.cloud = cloud
+        self.settings = replace(
+            SETTINGS, **{"compute_engine": api == names.COMPUTE_ENGINE or None, **settings}
+        )
         self.resources, self.pending, self.inventory = {}, {}, None
 
     @property
@@ -78,10 +90,15 @@ class Team:
             resource.update(outputs=found.outs) if found.id else self.resources.pop(key)
         where = {"project": self.cloud.cloud.project, "localFolder": self.cloud.cloud.local_folder}
         listed = {name: {"name": name, "protect": bool(each.get("protect"))} for name, each in slices.items()}
-        self._apply(_OWNERSHIP, {**where, "zones": [ZONE], "slices": listed, "personal": True})
+        zones = {"zones": [], "zonesByApi": {self.api: [ZONE]}} if self.api else {"zones": [ZONE]}
+        groups = {"computeEngine": True} if self.settings.compute_engine else {}
+        self._apply(_OWNERSHIP, {**where, **zones, **groups, "slices": listed, "personal": True})
         watched = []
         for name, edits in slices.items():
-            inputs = spec(name, self.stack_id).model_dump(by_alias=True, exclude_none=True) | edits
+            inputs = (
+                spec(name, self.stack_id, api=self.api).model_dump(by_alias=True, exclude_none=True) | edits
+            )
+            inputs["metadata"] = inputs["metadata"] | (login_metadata(None) if self.api else {})
             if edits.get("recover"):
                 watched.append({**edits, "spec": dict(inputs)})
                 inputs["watchdogBucket"] = self.bucket
@@ -89,12 +106,21 @@ class Team:
         if self.has_watchdog:
             self.watchdog = Watchdog(self.cloud, self.stack_id)
             self._apply(_STORED, {**where, "bucket": self.bucket, "requests": watched})
-        guarded = {"stackId": self.stack_id, "schedulerRegion": self.settings.scheduler_region}
+        guarded = {"stackId": self.stack_id, "schedulerRegion": self.settings.scheduler_region, **groups}
         self._apply(
             _GUARD, {**where, **guarded, "protected": [name for name in listed if listed[name]["protect"]]}
         )
         declared = {
-            name: Slice(name, f"s-{name}", ZONE, "v6e-16", recover=each.get("recover"))
+            name: Slice(
+                name,
+                f"s-{name}",
+                ZONE,
+                "v6e-16",
+                1,
+                each.get("capacity", "on-demand"),
+                api=self.api,
+                recover=each.get("recover"),
+            )
             for name, each in slices.items()
         }
         self.inventory = Inventory(
@@ -180,9 +206,12 @@ class Laptop:
         capacity="on-demand",
         tpu="v6e-16",
         idle=None,
+        race=False,
     ):
+        api = self.team.api or (names.TPU_ALPHA_API if capacity == names.FLEX_START else None)
+        wishes = [Wish(tpu, zone, capacity, api) for zone in zones]
         with self.task() as directory:
-            return allocations.allocate(directory, name, tpu, capacity, list(zones), ttl, timeout, [], idle)
+            return allocations.allocate(directory, name, lambda: wishes, ttl, timeout, [], idle, race=race)
 
     def extend(self, ttl, name="mine"):
         with self.task() as directory:
@@ -217,4 +246,4 @@ class Laptop:
     def in_use(self):
         with self.task() as directory:
             records = records_of(directory.stack)
-            return list(sweep.personal_slices(records.gate, records))
+            return list(sweep.personal_slices(records.gates, directory.stack.inventory.apis, records))

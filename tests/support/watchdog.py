@@ -74,10 +74,9 @@ class Watchdog:
 
     def hosts_say(self, name, *reports):
         """One report for each host, or one for all. A number is its seconds of idleness."""
-        with suppress(Exception):  # it has no hosts now
-            machines = self.cloud.world.tpu.machines_of(self.cloud.api.resource_id(ZONE, name))
-            for machine, report in zip(machines, reports * len(machines), strict=False):
-                self._write(machine, report)
+        machines = self.cloud.machines_of(name)
+        for machine, report in zip(machines, reports * len(machines), strict=False):
+            self._write(machine, report)
 
     def head_says(self, idle=10**6, wanted=()):
         compute = self.cloud.world.compute
@@ -90,4 +89,5 @@ class Watchdog:
     def _write(self, machine, report):
         report = {"idle": report} if isinstance(report, int) else report
         text = json.dumps({"at": self.cloud.time, **report}) if isinstance(report, dict) else report
-        machine.guest_attributes = {"tpustack/report": text} if text else {}
+        machine.guest_attributes.pop("tpustack/report", None)
+        machine.guest_attributes |= {"tpustack/report": text} if text else {}

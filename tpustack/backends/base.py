@@ -21,9 +21,11 @@ class SliceSpec(BaseModel):
     zone: str
     accelerator_type: str
     runtime_version: str | None = None  # None leaves it to the catalog, so a new default is no edit
+    api: str | None = None  # None is the Cloud TPU API
     node_count: int = 1
     capacity: str = "on-demand"
     reservation: str | None = None
+    run_for_seconds: int | None = None
     queue_deadline_seconds: int | None = None
     service_account: str | None = None
     network: str | None = None
@@ -47,6 +49,10 @@ class Rejected(CloudError):
         self.failure = failure
 
 
+class CannotEdit(CloudError):
+    """The cloud has said that it does not make this edit in place."""
+
+
 @dataclass(frozen=True)
 class Request:
     """A request for a slice, as the cloud has it now. It holds its name and its quota even when dead."""
@@ -56,6 +62,8 @@ class Request:
     created: float = 0
     can_be_deleted: bool = True  # now, that is
     failure: Failure | None = None
+    waits_for: str | None = None  # stock or quota, where the API says
+    ends: float | None = None  # when its run time is over
 
     @property
     def owner(self) -> str | None:
@@ -64,11 +72,14 @@ class Request:
 
     @property
     def summary(self) -> str:
-        return f"{self.phase} ({self.failure.message})" if self.failure else str(self.phase)
+        why = self.failure.message if self.failure else self.waits_for and f"no {self.waits_for}"
+        return f"{self.phase} ({why})" if why else str(self.phase)
 
 
 class Backend(Protocol):
     """None and empty lists are the API's own definite answers. Anything less raises CloudError."""
+
+    edits_in_place: tuple[str, ...]  # the fields of a spec, as Pulumi's state names them
 
     def get(self, zone: str, name: str) -> Request | None: ...
 

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
+_CLOCK_SLACK_SECONDS = 60
+
 
 class Phase(StrEnum):
     QUEUED = "queued"
@@ -11,12 +13,14 @@ class Phase(StrEnum):
     ACTIVE = "active"
     PREEMPTED = "preempted"
     FAILED = "failed"
+    ENDED = "ended"  # the run time of a flex-start slice is over
     DELETING = "deleting"
+    GONE = "deleted"  # only parts of it that cost nothing are left
     UNKNOWN = "unknown"  # a state newer than this code; it counts as alive
 
     @property
     def is_dead(self) -> bool:
-        return self in (Phase.PREEMPTED, Phase.FAILED, Phase.DELETING)
+        return self in (Phase.PREEMPTED, Phase.FAILED, Phase.ENDED, Phase.DELETING, Phase.GONE)
 
     @property
     def is_pending(self) -> bool:
@@ -32,6 +36,18 @@ class Failure:
     message: str
     may_pass: bool  # whether asking the same zone again can help
     is_quota: bool = False
+
+
+def how_it_died(phase: Phase, now: float, earliest_end: float | None) -> Phase:
+    """No API tells the end of a run time from a preemption, so the time has to."""
+    has_run_out = earliest_end is not None and now >= earliest_end - _CLOCK_SLACK_SECONDS
+    return (
+        phase
+        if phase not in (Phase.PREEMPTED, Phase.ENDED)
+        else Phase.ENDED
+        if has_run_out
+        else Phase.PREEMPTED
+    )
 
 
 def own_words(message: str, project: str) -> str:

@@ -15,6 +15,7 @@ _OF_COMPUTE_ENGINE = {
     "v5e": "tpu_lite_podslice_v5",
     "v5p": "tpu_v5p",
     "v6e": "tpu_v6e",
+    "7x": "tpu7x",
 }
 
 
@@ -62,8 +63,9 @@ def of_a_slice(tpu: Accelerator, zone: str, *, spot: bool) -> Quota:
     )
 
 
-def of_gke(tpu: Accelerator, zone: str, *, spot: bool) -> Quota:
+def of_compute_engine(tpu: Accelerator, zone: str, *, spot: bool) -> Quota:
+    """GKE draws on these too."""
     region = names.region_of(zone)
-    if tpu.generation.name == "v6e" and not spot:
-        return Quota("compute", "tpus_per_tpu_family", region, "chips", "CT6E")
+    if (family := {"v6e": "CT6E", "7x": "tpu7x"}.get(tpu.generation.name)) and not spot:
+        return Quota("compute", "tpus_per_tpu_family", region, "chips", family)
     return Quota("compute", "preemptible_" * spot + _OF_COMPUTE_ENGINE[tpu.generation.name], region, "chips")

@@ -20,8 +20,12 @@ _SETTLING_SECONDS = 300  # for a create to be accepted, or an edit to show
 
 
 class TpuApi(RestApi):
-    def __init__(self, cloud: Cloud) -> None:
+    edits_in_place: tuple[str, ...] = ("publicIp", "tags", "labels", "metadata")
+
+    def __init__(self, cloud: Cloud, *, is_alpha: bool = False) -> None:
+        """Only the alpha version is sure to show a flex-start request as it is."""
         super().__init__(cloud, "tpu")
+        self._version = "v2alpha1" if is_alpha else "v2"
 
     def get(self, zone: str, name: str) -> Request | None:
         message = self._queued_resource(zone, name)
@@ -115,7 +119,7 @@ class TpuApi(RestApi):
         return f"https://tpu.googleapis.com{self._path(zone, 'queuedResources', name)}?force=true"
 
     def resource_id(self, zone: str, name: str) -> str:
-        return self._path(zone, "queuedResources", name).removeprefix("/v2/")
+        return self._path(zone, "queuedResources", name).removeprefix(f"/{self._version}/")
 
     def routes(self, slice_: Slice, public_key: str) -> list[Route]:
         zone, node_names = slice_.zone, tpu_states.node_names(slice_.cloud_name, slice_.count)
@@ -186,7 +190,7 @@ class TpuApi(RestApi):
                 }
                 try:
                     operation = self.call(
-                        f"update {name}", "PATCH", f"/v2/{node['name']}", params=mask, json=body
+                        f"update {name}", "PATCH", f"/{self._version}/{node['name']}", params=mask, json=body
                     )
                 except Refused as refusal:
                     if refusal.status != "ABORTED":
@@ -205,6 +209,7 @@ class TpuApi(RestApi):
         if request.phase is not Phase.ACTIVE and request.owner:
             return request
         nodes = self._nodes(spec := request.spec)
+        request = replace(request, ends=tpu_states.end_of(nodes))
         if request.phase is Phase.ACTIVE and any(map(tpu_states.is_lost, nodes)):
             request = replace(request, phase=Phase.PREEMPTED)
         if nodes and not request.owner:
@@ -216,16 +221,16 @@ class TpuApi(RestApi):
         """No answer is not a failure: the resource itself tells more."""
         try:
             options: Json = {"once": True, "timeout": _OPERATION_TIMEOUT_SECONDS}
-            return self.call("follow an operation", "GET", f"/v2/{started['name']}", **options)
+            return self.call("follow an operation", "GET", f"/{self._version}/{started['name']}", **options)
         except CloudError:
             return {}
 
     def _guest_attributes(self, node: Json) -> list[dict[str, str]]:
         """What each worker has published. Like gcloud, this matches on the key and ignores the namespace."""
-        path = f"/v2/{node.get('name')}:getGuestAttributes"
+        path = f"/{self._version}/{node.get('name')}:getGuestAttributes"
         reply = node and login.published(path, lambda: self.call("read the host keys", "POST", path, json={}))
         workers = [each.get("queryValue", {}) for each in reply.get("guestAttributes", [])]
         return [{item["key"]: item.get("value", "") for item in each.get("items", [])} for each in workers]
 
     def _path(self, zone: str, *rest: str) -> str:
-        return "/".join([f"/v2/projects/{self.cloud.project}/locations/{zone}", *rest])
+        return "/".join([f"/{self._version}/projects/{self.cloud.project}/locations/{zone}", *rest])

@@ -4,8 +4,8 @@ from typing import Any
 
 from tpustack import catalog, names
 from tpustack.backends.base import Request, SliceSpec
-from tpustack.backends.google import Json
-from tpustack.backends.tpu_states import standing
+from tpustack.backends.google import Json, now
+from tpustack.backends.tpu_states import run_for, standing
 
 
 def queued_resource(spec: SliceSpec, project: str) -> Json:
@@ -36,6 +36,11 @@ def queued_resource(spec: SliceSpec, project: str) -> Json:
         message["spot"] = {}
     if spec.capacity == "reserved":
         message["reservationName"] = path(spec.reservation or "-", f"{parent}/reservations")
+    if spec.capacity == names.FLEX_START:
+        message |= {
+            "provisioningModel": "FLEX_START",
+            "runDuration": {"maxRunDuration": f"{spec.run_for_seconds}s"},
+        }
     if spec.queue_deadline_seconds:
         message["queueingPolicy"] = {"validUntilDuration": f"{spec.queue_deadline_seconds}s"}
     return message
@@ -43,15 +48,18 @@ def queued_resource(spec: SliceSpec, project: str) -> Json:
 
 def request(message: Json, project: str) -> Request:
     first, *others = message.get("tpu", {}).get("nodeSpec") or [{}]
-    reservation = message.get("reservationName")
+    reservation, is_flex_start = message.get("reservationName"), bool(run_for(message))
+    usual = "spot" if "spot" in message else "reserved" if reservation else "on-demand"
     spec = spec_of(
         {**first.get("node", {}), "name": message["name"]},
         # A multislice is requested as one spec, and comes back as one for each node.
         node_count=first.get("multisliceParams", {}).get("nodeCount") or 1 + len(others),
-        capacity="spot" if "spot" in message else "reserved" if reservation else "on-demand",
+        api=names.TPU_ALPHA_API if is_flex_start else None,
+        capacity=names.FLEX_START if is_flex_start else usual,
+        run_for_seconds=run_for(message),
         reservation=reservation,
     )
-    return Request(spec, **standing(message, project))
+    return Request(spec, **standing(message, project, now()))
 
 
 def spec_of(node: Json, **of_the_request: Any) -> SliceSpec:

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from tpustack.backends.phases import Failure, Phase, own_words
+from tpustack.backends.phases import Failure, Phase, how_it_died, own_words
 
 Json = dict[str, Any]
 
@@ -23,19 +23,28 @@ CLOSED_QUEUE = "permission to submit requests into this queue"
 _TRANSIENT_CODES = (4, 13, 14)  # DEADLINE_EXCEEDED, INTERNAL, UNAVAILABLE
 
 
-def standing(message: Json, project: str) -> Json:
+def standing(message: Json, project: str, now: float) -> Json:
     """A queued resource's `phase`, `created`, `can_be_deleted` and `failure`."""
     state = message.get("state", {})
     error = state.get("failedData", {}).get("error")
+    created = datetime.fromisoformat(message["createTime"]).timestamp() if "createTime" in message else 0
+    earliest_end = created + seconds if (seconds := run_for(message)) else None
     return {
-        "phase": _PHASES.get(state.get("state"), Phase.UNKNOWN),
-        "created": datetime.fromisoformat(message["createTime"]).timestamp()
-        if "createTime" in message
-        else 0,
+        "phase": how_it_died(_PHASES.get(state.get("state"), Phase.UNKNOWN), now, earliest_end),
+        "created": created,
         # Google advises against a forced delete while it is removing the nodes itself.
         "can_be_deleted": state.get("state") not in ("SUSPENDING", "DELETING"),
         "failure": failure(error.get("message", ""), project, error.get("code", 0)) if error else None,
     }
+
+
+def run_for(message: Json) -> int | None:
+    return int(float(message.get("runDuration", {}).get("maxRunDuration", "0s")[:-1])) or None
+
+
+def end_of(nodes: list[Json]) -> float | None:
+    times = [node.get("schedulingConfig", {}).get("terminationTimestamp") for node in nodes]
+    return min((datetime.fromisoformat(each).timestamp() for each in times if each), default=None)
 
 
 def host_endpoints(node: Json) -> list[Json]:

@@ -19,8 +19,8 @@ def by_whole_slices(spec: Manifest, workload: WorkloadConfig, *, with_labels: bo
     head: Manifest = {"restartPolicy": "Never"}
     worker = dict(head)
     labels = {
-        "ray.io/accelerator-type": f"TPU-{tpu.generation.api_prefix.upper()}",
-        "ray.io/tpu-pod-type": tpu.name,
+        "ray.io/accelerator-type": f"TPU-{tpu.ray_name.partition('-')[0].upper()}",
+        "ray.io/tpu-pod-type": tpu.ray_name,
         "ray.io/tpu-topology": tpu.topology,
     }
     if tpu.hosts > 1:

@@ -14,6 +14,11 @@ LEFT_OUT = (
     "and data disks, personal slices, logs, discounts and taxes. Machines are priced as in us-central1"
 )
 _GKE_NODE_DISK_GB = 100
+_NOTES = {
+    "spot": "at most: spot prices float",
+    "reserved": "or your reservation's rate",
+    names.FLEX_START: "until its run time is over",
+}
 
 
 @dataclass(frozen=True)
@@ -26,10 +31,8 @@ class Line:
 
 def estimate(config: StackConfig, *, free_tpus: bool = False) -> list[Line]:
     def tpus(item: str, tpu: Accelerator, slices: int, zone: str, capacity: str | None, always: bool) -> Line:
-        price = prices.chip(tpu, zone) * tpu.chips * slices
-        note = {"spot": "at most: spot prices float", "reserved": "or your reservation's rate"}.get(
-            capacity or "", ""
-        )
+        price = prices.of_slice(tpu, zone, capacity) * slices
+        note = _NOTES.get(capacity or "", "")
         item = f"{item}: {slices} x {tpu.name}"
         return Line(item, 0, "free quota", always) if free_tpus else Line(item, price, note, always)
 
@@ -81,7 +84,7 @@ def what_will_start(config: StackConfig) -> str:
     if (gke := config.gke) and gke.ray_jobs:
         zone, jobs = config.zone_of(gke), gke.ray_jobs.values()
         chips = sum(job.type.chips * job.first_count for job in jobs)
-        price = sum(prices.chip(job.type, zone) * job.type.chips * job.first_count for job in jobs)
+        price = sum(prices.of_slice(job.type, zone, job.capacity) * job.first_count for job in jobs)
         text += (
             f" Its RayJobs start {count(chips, 'chip')}, for up to ${price:.2f} an hour more while they run."
         )

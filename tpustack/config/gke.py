@@ -25,6 +25,7 @@ from tpustack.config.schema import (
     TpuType,
     Zone,
     as_text,
+    check_flex_start,
     in_project,
     matching,
 )
@@ -57,7 +58,7 @@ Variables = dict[Annotated[str, AfterValidator(variable_name)], Annotated[str, B
 
 
 class _Slices(Section):
-    type: TpuType = Field(description="The accelerator, from v4 to v6e.")
+    type: TpuType = Field(description="The accelerator, v4 or later.")
     hosts: int | None = Field(None, description="Follows from `type`. Eight v5e or v6e chips can be 1 or 2.")
     count: int = Field(1, ge=1, le=256, description="How many slices, at most.")
     reservation: str | None = Field(None, description="The reservation, for `capacity: reserved`.")
@@ -66,10 +67,14 @@ class _Slices(Section):
     def accelerator(self) -> Accelerator:
         return self.type.on_hosts(self.hosts) if self.hosts else self.type
 
+    @property
+    def needs_workload_policy(self) -> bool:
+        return self.type.generation.name == "7x" and self.accelerator.hosts > 1
+
     @model_validator(mode="after")
     def _shape_exists(self) -> Self:
         if self.type.gke_machine_type not in gke_machines.TPU_MACHINES:
-            raise KeyProblem("type", problem=f"{self.type.name} is too old for GKE here. Use v4 to v6e.")
+            raise KeyProblem("type", problem=f"{self.type.name} is too old for GKE here. Use v4 or later.")
         try:
             self.accelerator  # noqa: B018
         except ValueError as error:
@@ -80,6 +85,7 @@ class _Slices(Section):
 class PoolConfig(_Slices):
     capacity: Capacity = Field("on-demand", description="How the nodes are paid for.")
     zone: Zone | None = Field(None, description="In the cluster's region. Defaults to the cluster's zone.")
+    run_for: Duration | None = Field(None, description="For `flex-start`: a node's run time. Defaults to 7d.")
     threads_per_core: int | None = Field(
         None, ge=1, le=2, description="1 turns SMT off, and halves the vCPUs."
     )
@@ -96,6 +102,9 @@ class PoolConfig(_Slices):
     def _keys_agree(self) -> Self:
         if bool(self.reservation) != (self.capacity == "reserved"):
             raise KeyProblem("reservation", problem="This and `capacity: reserved` go together. Set both.")
+        check_flex_start(self.type, self.capacity, self.run_for)
+        if self.capacity == names.FLEX_START and not self.scale_to_zero:
+            raise KeyProblem("scaleToZero", problem="Flex-start nodes come only for a pod. Remove this key.")
         if self.threads_per_core == 2 and self.accelerator.gke_machine_type == gke_machines.WITHOUT_SMT:
             raise KeyProblem(
                 "threadsPerCore", problem=f"A {gke_machines.WITHOUT_SMT} has 1. Remove this key."
@@ -139,6 +148,7 @@ class WorkloadConfig(_Slices):
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:
+        check_flex_start(self.type, self.capacity, None)
         if (self.min_count or 0) > self.count:
             raise KeyProblem("minCount", problem=f"This is above `count`, which is {self.count}. Lower it.")
         return self

@@ -18,6 +18,8 @@ def check(gke: GkeConfig) -> None:
     pool_names = [CPU_POOL, *(each for name, pool in gke.pools.items() for each in pool.cloud_names(name))]
     if (repeated := Counter(pool_names).most_common(1)[0])[1] > 1:
         raise KeyProblem("pools", repeated[0], problem="Another pool takes this name. Pick another.")
+    if (gke.version or "").startswith("1.33") and _has_tpu7x(gke):
+        raise KeyProblem("version", problem="tpu7x needs 1.34 or later. Raise this.")
     for name in gke.ray_jobs.keys() & gke.ray_clusters.keys():
         raise KeyProblem("rayJobs", name, problem="A RayCluster has this name. Pick another.")
     for name, workload in gke.workloads.items():
@@ -45,10 +47,11 @@ def what_is_lacking(
     """Each with what the cluster's owner can do about it."""
     update = f"Its owner can run `gcloud container clusters update {gke.existing} --location {location}"
     mode = "autopilot" if found.is_autopilot else "standard"
+    oldest = OLDEST_MINOR + _has_tpu7x(gke)
     problems = {
         f"It is in {mode} mode. Set `mode: {mode}`.": mode != gke.mode,
-        f"It runs {found.version}, and needs 1.{OLDEST_MINOR} or later. Its owner can upgrade it.": (
-            int(found.version.split(".")[1]) < OLDEST_MINOR
+        f"It runs {found.version}, and needs 1.{oldest} or later. Its owner can upgrade it.": (
+            int(found.version.split(".")[1]) < oldest
         ),
         f"It lacks the Ray add-on. {update} --update-addons=RayOperator=ENABLED`.": not found.has_ray,
         f"It lacks GCSFuse, which mounts buckets. {update} --update-addons=GcsFuseCsiDriver=ENABLED`.": (
@@ -59,6 +62,10 @@ def what_is_lacking(
         ),
     }
     return [problem for problem, applies in problems.items() if applies]
+
+
+def _has_tpu7x(gke: GkeConfig) -> bool:
+    return any(each.type.generation.name == "7x" for each in [*gke.pools.values(), *gke.workloads.values()])
 
 
 def _check_name(gke: GkeConfig, name: str, workload: WorkloadConfig) -> None:

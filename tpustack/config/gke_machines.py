@@ -20,6 +20,7 @@ TPU_MACHINES = {
     "ct6e-standard-1t": Size(44, 176),
     "ct6e-standard-4t": Size(180, 720),
     "ct6e-standard-8t": Size(180, 1440),
+    "tpu7x-standard-4t": Size(224, 960),
 }
 WITHOUT_SMT = "ct6e-standard-8t"
 

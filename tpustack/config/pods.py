@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tpustack import names
 from tpustack.config import gke_machines
 from tpustack.config.gke import GkeConfig, WorkloadConfig
 
@@ -78,7 +79,15 @@ def worker_template(workload: WorkloadConfig, around: Surroundings) -> Manifest:
         TOPOLOGY_LABEL: tpu.topology,
         **_capacity_selector(workload, around.gke),
     }
+    if around.gke.is_autopilot and workload.needs_workload_policy:
+        policy = workload_policy(around.service_account, tpu.topology)
+        template["spec"]["nodeSelector"]["cloud.google.com/placement-policy-name"] = policy
     return {**template, "spec": merge(template["spec"], workload.pod_spec)}
+
+
+def workload_policy(name_prefix: str, topology: str) -> str:
+    """One serves all of a stack's tpu7x slices of that shape."""
+    return f"{name_prefix}-{topology}"
 
 
 def merge(base: Any, override: Any) -> Any:
@@ -140,8 +149,14 @@ def _sidecar_annotations(gke: GkeConfig) -> dict[str, str]:
 
 
 def _capacity_selector(workload: WorkloadConfig, gke: GkeConfig) -> dict[str, str]:
+    flex_start = {"cloud.google.com/gke-flex-start": "true"}
     if gke.runs_on_our_pools(workload):
-        return {CAPACITY_LABEL: workload.capacity} if workload.capacity else {}
+        is_flex_start = all(pool.capacity == names.FLEX_START for pool in gke.pools_for(workload))
+        return ({CAPACITY_LABEL: workload.capacity} if workload.capacity else {}) | (
+            flex_start if is_flex_start else {}
+        )
+    if workload.capacity == names.FLEX_START:
+        return flex_start
     if workload.reservation:
         return {"cloud.google.com/reservation-name": workload.reservation}
     return {"cloud.google.com/gke-spot": "true"} if workload.capacity == "spot" else {}

@@ -19,7 +19,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from tpustack import catalog, names
+from tpustack import catalog, names, offers
 from tpustack.clock import parse_duration
 from tpustack.errors import suggestion
 
@@ -110,6 +110,15 @@ def _script(text: str) -> str:
     return text.replace("\r\n", "\n").strip() + "\n"
 
 
+def check_flex_start(tpu: catalog.Accelerator, capacity: str | None, run_for: int | None) -> None:
+    if capacity == names.FLEX_START and not tpu.generation.has_flex_start:
+        raise KeyProblem("capacity", problem=f"There is no flex-start {tpu.name}. It is for v5e and later.")
+    if run_for is not None and capacity != names.FLEX_START:
+        raise KeyProblem("runFor", problem="This needs `capacity: flex-start`. Add that.")
+    if run_for is not None and not offers.SHORTEST_RUN_SECONDS <= run_for <= offers.LONGEST_RUN_SECONDS:
+        raise KeyProblem("runFor", problem="Flex-start runs for 10m to 7d. Give a time in between.")
+
+
 def in_project(path: str, info: ValidationInfo) -> Path:
     return Path((info.context or {}).get("project_dir", ".")) / os.path.expanduser(path)
 
@@ -153,5 +162,5 @@ Duration = Annotated[int, BeforeValidator(parse_duration)]
 TpuType = Annotated[catalog.Accelerator, PlainValidator(lambda name: catalog.accelerator(str(name)))]
 Script = Annotated[str, AfterValidator(_script)]
 ScriptFromFile = Annotated[str, AfterValidator(_script_from_file)]
-Capacity = Annotated[Literal["on-demand", "spot", "reserved"], Keyword]
+Capacity = Annotated[Literal["on-demand", "spot", "flex-start", "reserved"], Keyword]
 BucketName = Annotated[str, matching(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]", "a bucket's name, without gs://")]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from tpustack import names
+from tpustack import names, offers
 from tpustack.catalog import Accelerator
 from tpustack.config import gke_checks
 from tpustack.config.gke import GkeConfig
@@ -28,6 +28,7 @@ from tpustack.config.schema import (
     TpuType,
     Version,
     Zone,
+    check_flex_start,
     matching,
 )
 
@@ -70,7 +71,13 @@ class SliceConfig(MachineConfig):
     type: TpuType = Field(description="The accelerator, such as `v6e-16`.")
     count: int = Field(1, ge=1, le=256, description="More than 1 makes a multislice.")
     capacity: Capacity = Field("on-demand", description="How the slice is paid for.")
-    reservation: str | None = Field(None, description="For `reserved`. Defaults to any of the zone's.")
+    api: Annotated[Literal["tpu", "compute-engine"] | None, Keyword] = Field(
+        None, description="Who grants it. Defaults to `tpu`, the Cloud TPU API, and for tpu7x to the other."
+    )
+    run_for: Duration | None = Field(None, description="For `flex-start`: its run time, from 10m to 7d.")
+    reservation: str | None = Field(
+        None, description="For `reserved`. On the Cloud TPU API, it defaults to any of the zone's."
+    )
     queue_deadline: Duration | None = Field(None, gt=0, description="The request fails after this long.")
     runtime_version: str | None = Field(None, description="Defaults to the generation's image.")
     network: str | None = Field(None, description="An existing network, not the stack's.")
@@ -87,6 +94,36 @@ class SliceConfig(MachineConfig):
     idle_timeout: Duration | None = Field(
         None, description="With `recover`: it is given back after this long idle, until a job waits for it."
     )
+
+    @property
+    def other_api(self) -> str | None:
+        """As it is stored: None is the Cloud TPU API."""
+        api = offers.api_for(self.type, self.capacity, self.api)
+        return None if api == names.TPU_API else api
+
+    @model_validator(mode="after")
+    def _is_on_offer(self) -> Self:
+        check_flex_start(self.type, self.capacity, self.run_for)
+        if self.capacity == names.FLEX_START and not self.run_for:
+            raise KeyProblem("runFor", problem="Flex-start needs a run time, from 10m to 7d. Add this key.")
+        try:
+            api = self.other_api
+        except ValueError as error:
+            raise KeyProblem("api", problem=str(error)) from None
+        if api and self.count > 1:
+            problem = (
+                "Only the Cloud TPU API grants a multislice, and not as flex-start. Declare several slices."
+            )
+            raise KeyProblem("count", problem=problem)
+        if api == names.COMPUTE_ENGINE and self.queue_deadline:
+            raise KeyProblem(
+                "queueDeadline", problem="Compute Engine waits without a limit. Remove this key."
+            )
+        if api == names.COMPUTE_ENGINE and self.capacity == "reserved" and not self.reservation:
+            raise KeyProblem(
+                "reservation", problem="Compute Engine needs the reservation's name. Add this key."
+            )
+        return self
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -144,6 +181,9 @@ class PersonalConfig(Section):
     scheduler_region: Region = Field("us-central1", description="Any region that has Cloud Scheduler.")
     expiry_account: Email | None = Field(
         None, description="Deletes expired slices, and none is created. It needs `tpu.nodes.delete`."
+    )
+    compute_engine: bool = Field(
+        False, description="They may be on Compute Engine, so the expiry account may delete instance groups."
     )
     idle_timeout: Duration | None = Field(
         None, description="They are released after this long idle. With 0, only those with `allocate --idle`."
@@ -338,11 +378,12 @@ class StackConfig(Section):
     def warnings(self) -> list[str]:
         """What is allowed, but likely a mistake."""
         found = []
+        apis = {f"Slice {name}": each.other_api for name, each in self.slices.items()}
         for what, (accelerator, zone) in self.placements.items():
-            generation = accelerator.generation
-            if self.cloud == "gcp" and zone not in generation.zones:
-                listed = ", ".join(generation.zones)
-                found.append(f"{what}: Google lists {generation.name} in {listed}, not in {zone}.")
+            listed = offers.zones_of(accelerator, apis.get(what) or names.TPU_API)
+            kind = "flex-start " * (apis.get(what) == names.TPU_ALPHA_API) + accelerator.generation.name
+            if self.cloud == "gcp" and zone not in listed:
+                found.append(f"{what}: Google lists {kind} in {', '.join(listed)}, not in {zone}.")
         for kind, sections in (("slice", self.slices), ("pool", self.gke.pools if self.gke else {})):
             found += [
                 f"{kind.title()} {name} has allowReplace set. Remove it once the {kind} is replaced."

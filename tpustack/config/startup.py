@@ -34,6 +34,7 @@ class HostSetup:
     apt_packages: list[str] = field(default_factory=list)
     user_script: str = ""
     reports_idleness: bool = False
+    slice_name: str | None = None  # on Compute Engine, whose metadata may not give it
 
 
 def ray_requirements(version: str) -> list[str]:
@@ -61,6 +62,7 @@ def render(setup: HostSetup) -> str:
         "PYTHON_VERSION": setup.python_version,
         "APT_PACKAGES": setup.apt_packages,
         "REQUIREMENTS": (ray_requirements(ray.version) if ray else []) + setup.packages,
+        "SLICE_NAME": setup.slice_name or "",
         "TPU_TYPE": tpu.name if tpu else "",
         "TPU_TOPOLOGY": tpu.topology if tpu else "",
         "HUGEPAGES": "always" if tpu and tpu.generation.name not in ("v2", "v3", "v4") else "",

@@ -29,7 +29,7 @@ class Api:
         if asked := re.fullmatch(
             r"/hosts/([\d.]+)/computeMetadata/v1/instance/attributes/(.+)", request.path
         ):
-            value = self._world.tpu.attribute(*asked.groups())  # for JAX, which has no token. None is secret.
+            value = self._world.attribute(*asked.groups())  # for JAX, which has no token. None is secret.
             return Response(value, 404 if value is None else 200)(environ, start_response)
         call = Call(request.method, request.path, request.args.to_dict(), request.get_json(silent=True))
         try:
@@ -60,6 +60,8 @@ class Api:
         except ApiError as error:
             is_text = call.query.get("alt") == "media"  # as Cloud Storage's errors are for a download
             status, body = error.http_status, str(error).encode() if is_text else error.body
+            if call.path.startswith("/compute/"):  # whose errors have a code alone
+                body["error"].pop("status")
         if self._witness and is_googles:
             self._witness(call, status, body)
         return status, body
@@ -99,6 +101,8 @@ class Api:
                 consumer=f"projects/{consumer}",
                 service=service,
             )
+        if service.startswith("compute") and arguments.get("zone") in world.settings.unreachable_zones:
+            raise ApiError("UNAVAILABLE", "The zone does not answer")
         if service.startswith("tpu") and (zone := arguments.get("zone")) in world.settings.forbidden_zones:
             raise ApiError(
                 "PERMISSION_DENIED", f"Permission denied on 'locations/{zone}' (or it may not exist)."

@@ -1,9 +1,9 @@
-"""As much of Compute Engine as a Ray head needs. Operations finish at once."""
+"""Compute Engine's VMs and the project's metadata. These operations finish at once."""
 
 from dataclasses import dataclass
 
-from tpustack.backends.compute_api import as_items
-from tpustack.localcloud.project import ApiError, Json, Machine, Machines, guest_items
+from tpustack.backends.compute_api import as_items, by_key
+from tpustack.localcloud.project import ApiError, Json, Machine, Machines, guest_items, require
 from tpustack.paths import short_hash
 
 _DONE = {"kind": "compute#operation", "status": "DONE"}
@@ -13,6 +13,7 @@ _DONE = {"kind": "compute#operation", "status": "DONE"}
 class _Instance:
     machine: Machine
     public: bool
+    machine_type: str
 
     @property
     def fingerprint(self) -> str:
@@ -25,40 +26,65 @@ class ComputeService:
         self._instances: dict[str, _Instance] = {}
 
     def insert(self, zone: str, body: Json) -> Json:
-        path, interface = f"{zone}/instances/{body['name']}", body["networkInterfaces"][0]
+        self.add(f"{zone}/instances/{body['name']}", body, 0, {}).boot()
+        return _DONE
+
+    def add(self, path: str, body: Json, chips: int, attributes: dict[str, str]) -> Machine:
+        interface, name = body["networkInterfaces"][0], path.rpartition("/")[2]
         if path in self._instances:
             raise ApiError("ALREADY_EXISTS", f"The resource '{path}' already exists")
         public = bool(interface.get("accessConfigs"))
         if public and self._machines.settings.forbid_public_ips:
             raise ApiError("CONDITION_NOT_MET", "Constraint constraints/compute.vmExternalIpAccess violated")
-        machine = self._machines.add(body["name"], chips=0, attributes={}, address=interface.get("networkIP"))
-        self._instances[path] = _Instance(machine, public)
+        machine = self._machines.add(
+            name, chips=chips, attributes=attributes, address=interface.get("networkIP")
+        )
+        self._instances[path] = _Instance(machine, public, body.get("machineType", "n2-standard-8"))
         self._store_metadata(machine, body["metadata"])
-        machine.boot()
-        return _DONE
+        return machine
+
+    def has(self, path: str) -> bool:
+        return path in self._instances
 
     def get(self, path: str) -> Json:
         instance = self._find(path)
-        address = instance.machine.address
+        address, machine = instance.machine.address, instance.machine
+        shown = (
+            machine.attributes if self._machines.settings.shows_worker_numbers else {}
+        ) | machine.metadata
         return {
             "name": instance.machine.name,
             "status": "RUNNING",
+            "machineType": f"{path.partition('/instances/')[0]}/machineTypes/{instance.machine_type}",
             "networkInterfaces": [
                 {"networkIP": address, **({"accessConfigs": [{"natIP": address}]} if instance.public else {})}
             ],
-            "metadata": {"fingerprint": instance.fingerprint, **as_items(instance.machine.metadata)},
+            "metadata": {"fingerprint": instance.fingerprint, **as_items(shown)},
         }
 
     def delete(self, path: str) -> Json:
-        self._machines.remove([self.machine(path)])
-        del self._instances[path]
+        self.remove([path])
+        return _DONE
+
+    def remove(self, paths: list[str]) -> None:
+        self._machines.remove([*map(self.machine, paths)])
+        for path in paths:
+            del self._instances[path]
+
+    def project(self) -> Json:
+        metadata = self._machines.settings.project_metadata
+        return {"commonInstanceMetadata": {"fingerprint": short_hash(metadata), **as_items(metadata)}}
+
+    def set_project_metadata(self, body: Json) -> Json:
+        _require_fingerprint(body, short_hash(self._machines.settings.project_metadata))
+        self._machines.settings.project_metadata = by_key(body)
+        self._machines.refresh_logins()
         return _DONE
 
     def set_metadata(self, path: str, body: Json) -> Json:
-        if body.get("fingerprint") != self._find(path).fingerprint:
-            raise ApiError(
-                "CONDITION_NOT_MET", "Supplied fingerprint does not match current metadata fingerprint"
-            )
+        is_refused = self.machine(path).attributes and self._machines.settings.members_refuse_metadata
+        require(not is_refused, "Updating an instance of a TPU slice is not supported")
+        _require_fingerprint(body, self._find(path).fingerprint)
         self._store_metadata(self.machine(path), body)
         return _DONE
 
@@ -77,10 +103,17 @@ class ComputeService:
         return self._find(path).machine
 
     def _store_metadata(self, machine: Machine, metadata: Json) -> None:
-        machine.metadata = {item["key"]: item["value"] for item in metadata.get("items", [])}
+        machine.metadata = by_key(metadata)
         self._machines.refresh_logins()
 
     def _find(self, path: str) -> _Instance:
         if path not in self._instances:
             raise ApiError("NOT_FOUND", f"The resource '{path}' was not found")
         return self._instances[path]
+
+
+def _require_fingerprint(body: Json, current: str) -> None:
+    if body.get("fingerprint") != current:
+        raise ApiError(
+            "CONDITION_NOT_MET", "Supplied fingerprint does not match current metadata fingerprint"
+        )

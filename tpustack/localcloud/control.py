@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tpustack.backends import backend_of
 from tpustack.backends.google import RestApi
 from tpustack.model import Cloud
 
@@ -19,13 +20,16 @@ class Simulator(RestApi):
         others = self.settings()["stockouts"] if zone else {}
         self.settings(stockouts={**others, zone or "*": kind})
 
-    def preempt(self, zone: str, name: str, **options: str) -> None:
-        body = {"name": f"projects/{self.cloud.project}/locations/{zone}/queuedResources/{name}", **options}
+    def preempt(self, zone: str, name: str, api: str | None = None, **options: str) -> None:
+        body = {"name": backend_of(self.cloud, api).resource_id(zone, name), **options}
         self.call(f"preempt {name}", "POST", "/preempt", json=body)
 
-    def reboot(self, zone: str, name: str, workers: list[int], *, is_head: bool, broken: bool) -> None:
-        place = f"zones/{zone}/instances" if is_head else f"locations/{zone}/queuedResources"
-        body = {"name": f"projects/{self.cloud.project}/{place}/{name}", "workers": workers, "broken": broken}
+    def reboot(
+        self, zone: str, name: str, workers: list[int], *, is_head: bool, broken: bool, api: str | None = None
+    ) -> None:
+        vm = f"projects/{self.cloud.project}/zones/{zone}/instances/{name}"
+        path = vm if is_head else backend_of(self.cloud, api).resource_id(zone, name)
+        body = {"name": path, "workers": workers, "broken": broken}
         self.call(f"reboot {name}", "POST", "/reboot", json=body)
 
     def schedule_watchdog(self, bucket: str, job: dict[str, Any] | None) -> None:

@@ -37,16 +37,22 @@ def install(root: Path, address: str, chips: int, endpoint: Endpoint) -> None:
     _install_sshd(root, address, endpoint.ssh_port)
 
 
-def introduce_to_jax(root: Path, address: str, attributes: dict[str, str], endpoint: Endpoint) -> None:
+def introduce_to_jax(
+    root: Path, address: str, attributes: dict[str, str], endpoint: Endpoint, addresses: dict[str, str]
+) -> None:
     """With no real chips, JAX asks the metadata server only about a multislice. The rest is as on GKE."""
     if peers := attributes.get("worker-network-endpoints"):
         variables = {
             "JAX_FORCE_TPU_INIT": "1",
             "JAX_COORDINATOR_BIND_ADDRESS": f"{address}:8482",  # other slices share this machine
             "GCE_METADATA_IP": f"127.0.0.1:{endpoint.api_port}/hosts/{address}",
-            "TPU_WORKER_HOSTNAMES": peers.replace("unknown:", ""),
+            "TPU_WORKER_HOSTNAMES": ",".join(
+                addresses.get(each, each) for each in peers.replace("unknown:", "").split(",")
+            ),
             "TPU_WORKER_ID": attributes["agent-worker-number"],
         }
+        if attributes["accelerator-type"].startswith("tpu7x"):  # each chip is two devices
+            variables["JAX_NUM_CPU_DEVICES"] = "8"
         (root / "etc/profile.d/local-slice.sh").write_text(_exports(variables))
 
 

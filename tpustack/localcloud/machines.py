@@ -29,7 +29,7 @@ class LocalMachine:
         self.host_key = (root / "etc/ssh/host_key.pub").read_text().split()[1]
         self.broken = False
         self.attributes = attributes
-        self._endpoint = home.endpoint
+        self._endpoint, self._addresses = home.endpoint, home.addresses
         self._init: subprocess.Popen[bytes] | None = None
         self._metadata_server = MetadataServer(
             root / "run/tpustack-emulator.sock", self._lookup, home.secrets
@@ -42,7 +42,7 @@ class LocalMachine:
         self.wait_until_off()
         shutil.rmtree(self.root / "run/tpustack", ignore_errors=True)
         self.broken = broken
-        image.introduce_to_jax(self.root, self.address, self.attributes, self._endpoint)
+        image.introduce_to_jax(self.root, self.address, self.attributes, self._endpoint, self._addresses())
         with (self.root / "var/log/console.log").open("ab") as console:
             self._init = subprocess.Popen(
                 [sys.executable, "-P", "-m", "tpustack.localcloud.init", sshd_path()],

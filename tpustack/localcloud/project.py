@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Protocol
 
 Json = dict[str, Any]
@@ -35,6 +36,10 @@ class ApiError(Exception):
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise ApiError("INVALID_ARGUMENT", problem)
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%FT%TZ")
 
 
 def without_defaults(message: Json) -> Json:
@@ -80,6 +85,13 @@ class Settings:
     scheduler_updates_fail: bool = False  # and leave their job UPDATE_FAILED
     denied_accounts: list[str] = field(default_factory=list)  # which Scheduler's deletes fail as
     guest_attribute_error: str | None = None  # such as FAILED_PRECONDITION
+    # Google's documents leave these open, so a client has to survive both answers.
+    v2_hides_flex_start: bool = False  # or else it shows such a request without its run time
+    members_refuse_metadata: bool = False  # whether a group's VMs refuse setMetadata
+    shows_worker_numbers: bool = False  # whether a VM's metadata, as read from outside, has its number
+    ended_groups_fail: bool = False  # after its run time a group is FAILED, or else it has size 0
+    group_quota: int | None = None  # in chips, for each region. A group over it waits.
+    group_quota_fails: bool = False  # or it is refused at once
     may_use_quota_project: bool = True  # whether the caller has serviceusage.services.use
 
 

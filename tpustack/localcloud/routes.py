@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tpustack import catalog
-from tpustack.backends.compute_api import as_items
 from tpustack.localcloud.project import ApiError, Json, require
 from tpustack.localcloud.world import Fault, World
 
@@ -27,6 +26,10 @@ class Call:
     def parent(self) -> str:
         return self.name.rpartition("/")[0]
 
+    @property
+    def is_alpha(self) -> bool:
+        return "/v2alpha1/" in self.path
+
 
 def _require_known(world: World, account: str | None) -> None:
     require(not world.is_too_new(account), f"Service account {account} was not found")
@@ -45,10 +48,19 @@ def _create_job(world: World, call: Call, **_: str) -> Json:
     return world.scheduler.create(call.name, call.body)
 
 
-def _accelerator_type(_: World, call: Call, project: str, zone: str, name: str) -> Json:
-    if not any(each.name == name and zone in each.generation.zones for each in catalog.ACCELERATORS):
+def _accelerator_type(_: World, call: Call, zone: str, name: str, **__: str) -> Json:
+    there = [each for each in catalog.ACCELERATORS if zone in each.generation.zones]
+    types = [each.name for each in there if each.generation.has_tpu_api]
+    machines = [each.gke_machine_type for each in there if each.generation.compute_image]
+    if name not in (machines if "/machineTypes/" in call.path else types):
         raise ApiError("NOT_FOUND", f"Resource '{call.name}' was not found")
-    return {"name": call.name, "type": name}
+    return {"name": call.name}
+
+
+def _zone(world: World, call: Call, project: str, zone: str) -> Json:
+    if zone in world.settings.forbidden_zones:
+        raise ApiError("NOT_FOUND", f"The resource '{call.name}' was not found")
+    return {"name": zone}
 
 
 def _bucket(world: World, _: Call, name: str) -> Json:
@@ -111,7 +123,9 @@ def _change_settings(world: World, call: Call) -> Json:
 def _reboot(world: World, call: Call) -> None:
     name = call.body["name"]
     if not (
-        machines := [world.compute.machine(name)] if "/instances/" in name else world.tpu.machines_of(name)
+        machines := [world.compute.machine(name)]
+        if "/instances/" in name
+        else world.service_of(name).machines_of(name)
     ):
         raise ApiError("FAILED_PRECONDITION", "It has no hosts now")
     for worker in call.body["workers"]:
@@ -130,22 +144,34 @@ def _plan_faults(world: World, call: Call) -> None:
     world.faults = [Fault(**each) for each in call.body["faults"]]
 
 
-_TPU = "/tpu/v2/projects/<project>/locations/<zone>"
+_TPU = "/tpu/<any(v2,v2alpha1):version>/projects/<project>/locations/<zone>"
 _PROJECT = "/compute/compute/v1/projects/<project>"
 _VMS = f"{_PROJECT}/zones/<zone>/instances"
+_PARTS = [
+    f"{_PROJECT}/zones/<zone>/instanceGroupManagers",
+    f"{_PROJECT}/global/instanceTemplates",
+    f"{_PROJECT}/regions/<region>/resourcePolicies",
+]
 _OBJECTS = "/storage/storage/v1/b/<bucket>/o"
 _JOBS = "/cloudscheduler/v1/projects/<project>/locations/<region>/jobs"
 
 ROUTES: dict[str, Callable[..., Json | None]] = {
     f"POST {_TPU}/queuedResources": _create_slice,
     f"GET {_TPU}/queuedResources": lambda world, call, **_: world.tpu.page(
-        call.parent, int(call.query.get("pageSize", 0)), call.query.get("pageToken", "")
+        call.parent,
+        int(call.query.get("pageSize", 0)),
+        call.query.get("pageToken", ""),
+        is_alpha=call.is_alpha,
     ),
-    f"GET {_TPU}/queuedResources/<name>": lambda world, call, **_: world.tpu.get(call.name),
+    f"GET {_TPU}/queuedResources/<name>": lambda world, call, **_: world.tpu.get(
+        call.name, is_alpha=call.is_alpha
+    ),
     f"DELETE {_TPU}/queuedResources/<name>": lambda world, call, **_: world.tpu.delete(
         call.name, force=call.query.get("force") == "true"
     ),
-    f"GET {_TPU}/nodes/<name>": lambda world, call, **_: world.tpu.get_node(call.name),
+    f"GET {_TPU}/nodes/<name>": lambda world, call, **_: world.tpu.get_node(
+        call.name, is_alpha=call.is_alpha
+    ),
     f"PATCH {_TPU}/nodes/<name>": lambda world, call, **_: world.tpu.update_node(
         call.name, call.body, call.query.get("updateMask", "").split(",")
     ),
@@ -155,9 +181,27 @@ ROUTES: dict[str, Callable[..., Json | None]] = {
     f"GET {_TPU}/acceleratorTypes/<name>": _accelerator_type,
     f"GET {_TPU}/operations/<name>": lambda world, call, **_: world.tpu.operation(call.name),
     f"GET {_TPU}/operations": lambda world, call, **_: world.tpu.operations(call.parent),
-    f"GET {_PROJECT}": lambda world, call, **_: {
-        "commonInstanceMetadata": as_items(world.settings.project_metadata)
+    f"GET {_PROJECT}": lambda world, call, **_: world.compute.project(),
+    f"POST {_PROJECT}/setCommonInstanceMetadata": lambda world, call, **_: world.compute.set_project_metadata(
+        call.body
+    ),
+    f"GET {_PROJECT}/zones/<zone>": _zone,
+    f"GET {_PROJECT}/zones/<zone>/machineTypes/<name>": _accelerator_type,
+    **{f"POST {each}": lambda world, call, **_: world.groups.insert(call.name, call.body) for each in _PARTS},
+    **{f"GET {each}/<name>": lambda world, call, **_: world.groups.get(call.name) for each in _PARTS},
+    **{f"DELETE {each}/<name>": lambda world, call, **_: world.groups.delete(call.name) for each in _PARTS},
+    **{
+        f"GET {each.rpartition('/')[0]}/operations/<name>": lambda world, call, **_: world.groups.operation(
+            call.name
+        )
+        for each in _PARTS
     },
+    f"POST {_PARTS[0]}/<name>/listManagedInstances": lambda world, call, **_: world.groups.members(
+        call.parent
+    ),
+    f"GET {_PROJECT}/<any(global,aggregated):scope>/<kind>": lambda world, call, project, scope, kind: (
+        world.groups.page(project, kind, call.query.get("pageToken", ""))
+    ),
     f"POST {_VMS}": lambda world, call, **_: world.compute.insert(call.parent, call.body),
     f"GET {_VMS}/<name>": lambda world, call, **_: world.compute.get(call.name),
     f"DELETE {_VMS}/<name>": lambda world, call, **_: world.compute.delete(call.name),
@@ -195,7 +239,7 @@ ROUTES: dict[str, Callable[..., Json | None]] = {
     "GET /secretmanager/v1/projects/<project>/locations": _nothing,
     "GET /tpu/v2/projects/<project>/locations": _nothing,
     "PATCH /simulate/settings": _change_settings,
-    "POST /simulate/preempt": lambda world, call: world.tpu.preempt(**call.body),
+    "POST /simulate/preempt": lambda world, call: world.service_of(call.body["name"]).preempt(**call.body),
     "POST /simulate/reboot": _reboot,
     "POST /simulate/created": lambda world, call: world.created.update({call.body["name"]: world.now()}),
     "PUT /simulate/watchdog": _schedule_watchdog,

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from cronsim import CronSim, CronSimError
 
+from tpustack.localcloud.group_service import GroupService
 from tpustack.localcloud.project import ApiError, Json, Now, Settings, without_defaults
 from tpustack.localcloud.tpu_service import TpuService
 
@@ -17,8 +18,8 @@ class _Job:
 
 
 class SchedulerService:
-    def __init__(self, tpu: TpuService, settings: Settings, now: Now) -> None:
-        self._tpu, self._settings, self._now = tpu, settings, now
+    def __init__(self, tpu: TpuService, groups: GroupService, settings: Settings, now: Now) -> None:
+        self._tpu, self._groups, self._settings, self._now = tpu, groups, settings, now
         self._jobs: dict[str, _Job] = {}
 
     def create(self, parent: str, body: Json) -> Json:
@@ -60,9 +61,14 @@ class SchedulerService:
         account = target.get("oauthToken", {}).get("serviceAccountEmail")
         if not account or account in self._settings.denied_accounts:
             raise ApiError("PERMISSION_DENIED", "Permission 'tpu.nodes.delete' denied")
-        call = re.fullmatch(r"https://tpu\.googleapis\.com/v2/([^?]+)(\?force=true)?", target["uri"])
+        call = re.fullmatch(r"https://tpu\.googleapis\.com/v2\w*/([^?]+)(\?force=true)?", target["uri"])
         if call and target["httpMethod"] == "DELETE":
             self._tpu.delete(call[1], force=bool(call[2]))
+        group = re.fullmatch(
+            r"https://compute\.googleapis\.com/compute/v1/(.+/instanceGroupManagers/.+)", target["uri"]
+        )
+        if group and target["httpMethod"] == "DELETE":
+            self._groups.delete(group[1])
 
     def _store(self, body: Json) -> Json:
         if len(body.get("description", "")) > 500 or body.get("retryConfig", {}).get("retryCount", 0) > 5:

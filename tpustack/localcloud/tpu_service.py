@@ -3,7 +3,6 @@
 import re
 import uuid
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 from tpustack import catalog
 from tpustack.localcloud.project import (
@@ -14,6 +13,7 @@ from tpustack.localcloud.project import (
     Now,
     guest_items,
     require,
+    timestamp,
     without_defaults,
 )
 
@@ -21,8 +21,9 @@ MOST_HOSTS = 128  # ours, not Google's: each one is several processes on this ma
 _UPDATABLE = {"description", "tags", "labels", "metadata", "networkConfig.enableExternalIps"}
 _DELETABLE_UNFORCED = {"ACCEPTED", "WAITING_FOR_RESOURCES", "FAILED", "SUSPENDED"}
 _NOT_DELETABLE = {"CREATING", "PROVISIONING", "SUSPENDING"}
+_OF_THE_ALPHA = ("provisioningModel", "runDuration")
 _CLOSED_QUEUE = "User does not have permission to submit requests into this queue"
-_ACCELERATORS = {each.name: each for each in catalog.ACCELERATORS}
+_ACCELERATORS = {each.name: each for each in catalog.ACCELERATORS if each.generation.has_tpu_api}
 
 
 @dataclass
@@ -55,6 +56,10 @@ class _Queued:
         return str(self.message["state"]["state"])
 
     @property
+    def run_for(self) -> float:
+        return float(self.message.get("runDuration", {}).get("maxRunDuration", "0s")[:-1])
+
+    @property
     def accelerator(self) -> catalog.Accelerator:
         return _ACCELERATORS[self.node["acceleratorType"]]
 
@@ -75,7 +80,7 @@ class TpuService:
         if (kind := node["acceleratorType"]) in self._settings.closed_queues:
             problem = f"{_CLOSED_QUEUE} for accelerator type {kind}"
             return self._start_operation(parent, {"code": 7, "message": problem})
-        created = datetime.fromtimestamp(now, UTC).strftime("%FT%TZ")
+        created = timestamp(now)
         queued = _Queued(
             {**message, "name": path, "createTime": created}, node, node_ids, request_id, now, now
         )
@@ -84,20 +89,24 @@ class TpuService:
         self._queued[path] = queued
         return self._start_operation(parent)
 
-    def get(self, name: str) -> Json:
-        queued = self._find(name)
+    def get(self, name: str, *, is_alpha: bool = True) -> Json:
+        if self._is_hidden(queued := self._find(name), is_alpha):
+            raise ApiError("NOT_FOUND", f"Resource '{name}' was not found")
         hidden = ("labels", "metadata") if self._settings.hides_labels and queued.state == "ACTIVE" else ()
         node = without_defaults({key: value for key, value in queued.node.items() if key not in hidden})
         one_each = [{"parent": queued.parent, "nodeId": each, "node": node} for each in queued.node_ids]
-        return {**queued.message, "tpu": {"nodeSpec": one_each}}
+        message = {
+            key: value for key, value in queued.message.items() if is_alpha or key not in _OF_THE_ALPHA
+        }
+        return {**message, "tpu": {"nodeSpec": one_each}}
 
-    def page(self, parent: str, size: int, token: str) -> Json:
+    def page(self, parent: str, size: int, token: str, *, is_alpha: bool = True) -> Json:
         project, _, zone = parent.rpartition("/")
         unreachable = [each for each in self._settings.unreachable_zones if zone in ("-", each)]
         found = [
             name
             for name, queued in sorted(self._queued.items())
-            if name.startswith(project) and name > token
+            if name.startswith(project) and name > token and not self._is_hidden(queued, is_alpha)
             if zone in ("-", queued.zone)
             and queued.zone not in (*unreachable, *self._settings.forbidden_zones)
         ]
@@ -105,7 +114,7 @@ class TpuService:
         next_token = page[-1] if len(found) > len(page) else ""
         return without_defaults(
             {
-                "queuedResources": [*map(self.get, page)],
+                "queuedResources": [self.get(each, is_alpha=is_alpha) for each in page],
                 "nextPageToken": next_token,
                 "unreachable": unreachable,
             }
@@ -121,8 +130,11 @@ class TpuService:
             self._move(queued, "DELETING", stateInitiator="USER")
         return self._start_operation(queued.parent)
 
-    def get_node(self, name: str) -> Json:
-        return without_defaults(self._find_node(name).message)
+    def get_node(self, name: str, *, is_alpha: bool = True) -> Json:
+        message = self._find_node(name).message
+        return without_defaults(
+            {key: value for key, value in message.items() if is_alpha or key != "schedulingConfig"}
+        )
 
     def update_node(self, name: str, update: Json, paths: list[str]) -> Json:
         node = self._find_node(name)
@@ -160,9 +172,8 @@ class TpuService:
         found = [self.operation(name) for name in self._operations if name.startswith(f"{parent}/")]
         return without_defaults({"operations": found})
 
-    def attribute(self, address: str, key: str) -> str | None:
-        machines = [machine for name in list(self._queued) for machine in self.machines_of(name)]
-        return next((each.attributes.get(key) for each in machines if each.address == address), None)
+    def machines(self) -> list[Machine]:
+        return [machine for name in list(self._queued) for machine in self.machines_of(name)]
 
     def machines_of(self, name: str) -> list[Machine]:
         return [machine for node in self._find(name).nodes.values() for machine in node.machines]
@@ -196,6 +207,8 @@ class TpuService:
                 queued.nodes = {name: self._provision(queued, name) for name in names}
                 self._boot(list(queued.nodes.values()))
                 self._move(queued, "ACTIVE")
+            case "ACTIVE" if queued.run_for and self._now() >= queued.changed + queued.run_for:
+                self.preempt(queued.message["name"], "TERMINATED")
             case "SUSPENDING":
                 queued.nodes = {}
                 self._move(queued, "SUSPENDED", stateInitiator="SERVICE")
@@ -229,7 +242,9 @@ class TpuService:
             )
             for worker in range(accelerator.hosts)
         ]
-        state = {"state": "READY", "health": "HEALTHY", "multisliceNode": len(queued.node_ids) > 1}
+        state: Json = {"state": "READY", "health": "HEALTHY", "multisliceNode": len(queued.node_ids) > 1}
+        if queued.run_for:
+            state["schedulingConfig"] = {"terminationTimestamp": timestamp(self._now() + queued.run_for)}
         node = _Node(
             {**queued.node, **state, "name": name, "queuedResource": queued.message["name"]}, machines
         )
@@ -280,6 +295,12 @@ class TpuService:
             (kind := node.get("acceleratorType")) in _ACCELERATORS, f"Accelerator type {kind} was not found"
         )
         self._validate_node(node)
+        seconds = float(message.get("runDuration", {}).get("maxRunDuration", "0s")[:-1])
+        require(
+            bool(seconds) == (message.get("provisioningModel") == "FLEX_START"),
+            "Flex-start needs a run duration",
+        )
+        require(seconds <= 7 * 86400, "The run duration is over 7 days")
         return node, node_ids
 
     def _validate_node(self, node: Json) -> None:
@@ -316,11 +337,17 @@ class TpuService:
             raise ApiError("RESOURCE_EXHAUSTED", f"The local cloud's quota is {MOST_HOSTS} hosts in all")
 
     def _quota(self, queued: _Queued) -> tuple[str, int]:
-        generation, spot = queued.accelerator.generation.name, "spot" in queued.message
+        generation, spot = (
+            queued.accelerator.generation.name,
+            "spot" in queued.message or bool(queued.run_for),
+        )
         pool = f"{'spot' if spot else 'on-demand'} {generation}"
         if generation == "v5e" and queued.accelerator.chips <= 8 and self._settings.serving_quota is not None:
             return f"{pool} serving", self._settings.serving_quota
         return pool, self._settings.quota[generation][spot]
+
+    def _is_hidden(self, queued: _Queued, is_alpha: bool) -> bool:
+        return bool(queued.run_for) and self._settings.v2_hides_flex_start and not is_alpha
 
     def _move(self, queued: _Queued, state: str, **details: object) -> None:
         queued.message["state"], queued.changed = {"state": state, **details}, self._now()

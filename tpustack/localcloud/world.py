@@ -5,6 +5,7 @@ import threading
 from dataclasses import dataclass
 
 from tpustack.localcloud.compute_service import ComputeService
+from tpustack.localcloud.group_service import GroupService
 from tpustack.localcloud.project import Json, Machines, Now
 from tpustack.localcloud.scheduler_service import SchedulerService
 from tpustack.localcloud.storage_service import StorageService
@@ -30,7 +31,8 @@ class World:
         self.machines, self.settings = machines, machines.settings
         self.tpu = TpuService(machines, now)
         self.compute = ComputeService(machines)
-        self.scheduler = SchedulerService(self.tpu, machines.settings, now)
+        self.groups = GroupService(self.compute, machines, now)
+        self.scheduler = SchedulerService(self.tpu, self.groups, machines.settings, now)
         self.storage = StorageService(machines.settings, now)
         self.watchdog: Json | None = (
             None  # the `arguments` and `variables` of its job, while it has a schedule
@@ -42,6 +44,21 @@ class World:
     def tick(self) -> None:
         self.scheduler.tick()
         self.tpu.tick()
+        self.groups.tick()
+
+    def service_of(self, slice_path: str) -> TpuService | GroupService:
+        return self.groups if "/instanceGroupManagers/" in slice_path else self.tpu
+
+    def attribute(self, address: str, key: str) -> str | None:
+        members = [machine for path in list(self.groups.groups) for machine in self.groups.machines_of(path)]
+        return next(
+            (
+                each.attributes.get(key)
+                for each in [*self.tpu.machines(), *members]
+                if each.address == address
+            ),
+            None,
+        )
 
     def is_too_new(self, name: str | None) -> bool:
         return name in self.created and self.now() < self.created[name] + self.settings.propagation_seconds

@@ -6,10 +6,9 @@ from typing import Any
 from pulumi.dynamic import CheckFailure, CheckResult, ConfigureRequest, ResourceProvider
 from pulumi.output import contains_unknowns
 
-from tpustack.backends import backend_of
 from tpustack.errors import TpustackError
 from tpustack.model import Cloud
-from tpustack.slices.gate import Gate
+from tpustack.slices.gate import Gates
 
 Props = dict[str, Any]
 
@@ -43,8 +42,8 @@ def cloud_of(props: Props) -> Cloud:
     return cloud
 
 
-def gate_of(props: Props, stack_id: str) -> Gate:
-    return Gate(backend_of(cloud_of(props)), stack_id)
+def gates_of(props: Props, stack_id: str) -> Gates:
+    return Gates(cloud_of(props), stack_id)
 
 
 def changed(olds: Props, news: Props, keys: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ from tpustack.slices import sweep
 from tpustack.slices.records import Records
 
 # Where tasks look for the records, and then what else personal slices stand on.
-_WHERE = ["project", "localFolder", "stackId", "schedulerRegion", "personal"]
+_WHERE = ["project", "localFolder", "stackId", "schedulerRegion", "personal", "computeEngine"]
 _NEEDED = [*_WHERE, "expiryAccount", "serviceAccount", "network"]
 
 
@@ -22,7 +22,7 @@ class GuardProvider(Provider):
 
     def refuse_loss(self, olds: Props, news: Props) -> None:
         olds, news = {"personal": True} | olds, {"personal": True} | news
-        is_pulled_away = changed(olds, news, [key for key in _NEEDED if key in olds])
+        is_pulled_away = changed(olds, news, [key for key in _NEEDED if olds.get(key) is not None])
         lost_regions = changed(
             olds.get("subnets", {}), news.get("subnets", {}), list(olds.get("subnets", {}))
         )
@@ -41,7 +41,8 @@ class GuardProvider(Provider):
 
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
         self.refuse_loss(olds, news)  # again, now that no new slice can be allocated
-        if changed({"personal": True} | olds, {"personal": True} | news, _WHERE):
+        where = [key for key in _WHERE if olds.get(key) or key != "computeEngine"]
+        if changed({"personal": True} | olds, {"personal": True} | news, where):
             _clear(olds)
         return UpdateResult(news)
 
@@ -54,6 +55,10 @@ class GuardProvider(Provider):
         _clear(props)
 
 
+class GroupsGuardProvider(GuardProvider):
+    """The first release has no class of this name. So its `destroy` stops, and misreads no record."""
+
+
 def refuse_if_in_use(personal_slices: list[str]) -> None:
     if personal_slices:
         raise TpustackError(
@@ -62,16 +67,21 @@ def refuse_if_in_use(personal_slices: list[str]) -> None:
         )
 
 
+def personal_apis(props: Props) -> list[str]:
+    """A flex-start slice that the TPU API does not list is found by its record."""
+    return [names.TPU_API, names.COMPUTE_ENGINE] if props.get("computeEngine") else [names.TPU_API]
+
+
 def _records(props: Props) -> Records:
     return Records(cloud_of(props), props["stackId"], props["schedulerRegion"])
 
 
 def _in_use(props: Props) -> dict[str, str]:
     records = _records(props)
-    return sweep.personal_slices(records.gate, records)
+    return sweep.personal_slices(records.gates, personal_apis(props), records)
 
 
 def _clear(props: Props) -> None:
     if props.get("personal", True):
         refuse_if_in_use(list(_in_use(props)))
-        sweep.clear_personal(_records(props))
+        sweep.clear_personal(_records(props), personal_apis(props))

@@ -8,11 +8,13 @@ from pulumi.output import contains_unknowns
 from tpustack import names
 from tpustack.backends.base import Rejected, Request
 from tpustack.errors import CloudError, TpustackError
-from tpustack.providers.base import Props, Provider, changed, gate_of
-from tpustack.providers.guard import refuse_if_in_use
+from tpustack.providers.base import Props, Provider, changed, gates_of
+from tpustack.providers.guard import personal_apis, refuse_if_in_use
 from tpustack.slices import hosts, sweep
-from tpustack.slices.gate import Gate
+from tpustack.slices.gate import Gates
 from tpustack.slices.verdict import Order, Why
+
+_FOR_GOOD = ("personal", "computeEngine")  # once a stack could have such slices, some may be left
 
 
 class OwnershipProvider(Provider):
@@ -43,23 +45,22 @@ class OwnershipProvider(Provider):
                 )
 
     def create(self, props: Props) -> CreateResult:
-        return CreateResult(secrets.token_hex(8), {**props, "checkedZones": _checked(props, props["zones"])})
+        checked = {"checkedZones": _checked(props, props["zones"]), "zonesByApi": _zones_by_api({}, props)}
+        return CreateResult(secrets.token_hex(8), {**props, **checked})
 
     def diff(self, id_: str, olds: Props, news: Props) -> DiffResult:
         if "slices" not in olds and any(key != at["name"] for key, at in (news.get("slices") or {}).items()):
             # The first release kept no list, so the cloud has to say what a `renamedFrom` can mean.
             found = [
                 each.spec.labels[names.NAME_LABEL]
-                for each in sweep.labelled(gate_of(olds, id_), names.DECLARED)
+                for each in sweep.labelled(gates_of(olds, id_), [names.TPU_API], names.DECLARED)
             ]
             self.refuse_loss({"slices": {name: {"name": name} for name in found}}, news)
         if contains_unknowns(news):
             return DiffResult(changes=True)
         edited = changed(olds, news, ["project", "localFolder", "slices", "pools"])
-        is_first_personal = news.get("personal") and not olds.get("personal")
-        return DiffResult(
-            changes=bool(edited or is_first_personal or set(news["zones"]) - set(olds["zones"]))
-        )
+        is_first_personal = any(news.get(key) and not olds.get(key) for key in _FOR_GOOD)
+        return DiffResult(changes=bool(edited or is_first_personal or _places(news) - _places(olds)))
 
     def update(self, _id: str, olds: Props, news: Props) -> UpdateResult:
         # A zone that has left the config may still hold a request that never reached state.
@@ -68,19 +69,20 @@ class OwnershipProvider(Provider):
             *_checked(news, sorted({*news["zones"]} - {*olds["zones"]})),
         ]
         kept = {"zones": sorted({*olds["zones"], *news["zones"]}), "checkedZones": checked}
-        return UpdateResult({**news, **kept, "personal": bool(olds.get("personal") or news.get("personal"))})
+        ever = {key: bool(olds.get(key) or news.get(key)) for key in _FOR_GOOD}
+        return UpdateResult({**news, **kept, **ever, "zonesByApi": _zones_by_api(olds, news)})
 
     def delete(self, id_: str, props: Props) -> None:
         """Deletes what an interrupted `up` requested but never recorded."""
         if props.get("personal", bool(props["zones"])):  # an interrupted `destroy` may have taken the guard
-            refuse_if_in_use(list(sweep.personal_slices(gate_of(props, id_))))
+            refuse_if_in_use(list(sweep.personal_slices(gates_of(props, id_), personal_apis(props))))
         protected = [each["name"] for each in (props.get("slices") or {}).values() if each.get("protect")]
         unanswered = []
-        for zone in props["zones"]:
-            gate = gate_of(props, id_)
+        for api, zone in sorted(_places(props)):
+            gates = gates_of(props, id_)
             try:
-                for spec in (each.spec for each in _declared(gate, zone, props)):
-                    gate.delete(
+                for spec in (each.spec for each in _declared(gates, api, zone, props)):
+                    gates(api).delete(
                         Order(zone, spec.name, Why.NAMED, True, spec.labels[names.NAME_LABEL] in protected)
                     )
             except CloudError as error:
@@ -106,14 +108,30 @@ def _meant(first_name: str, name: str, before: Props, after: Props) -> str | Non
 def _checked(props: Props, zones: list[str]) -> list[str]:
     """A zone that the project may not use is never stored, so it cannot block `destroy`."""
     for zone in zones:
-        gate_of(props, "").backend.require_zone(zone)
+        gates_of(props, "")(names.TPU_API).backend.require_zone(zone)
     return zones
 
 
-def _declared(gate: Gate, zone: str, props: Props) -> list[Request]:
-    if zone not in props.get("checkedZones", []):  # the first release stored zones unasked
+def _places(props: Props) -> set[tuple[str, str]]:
+    """Each API and zone that slices are requested in."""
+    by_api = {names.TPU_API: props["zones"], **(props.get("zonesByApi") or {})}
+    return {(api, zone) for api, zones in by_api.items() for zone in zones}
+
+
+def _zones_by_api(olds: Props, news: Props) -> dict[str, list[str]]:
+    """Those of the other APIs, old and new. The new ones are checked first."""
+    found = {api: list(zones) for api, zones in (olds.get("zonesByApi") or {}).items()}
+    for api, zones in (news.get("zonesByApi") or {}).items():
+        for zone in sorted({*zones} - {*found.setdefault(api, [])}):
+            gates_of(news, "")(api).backend.require_zone(zone)
+            found[api].append(zone)
+    return found
+
+
+def _declared(gates: Gates, api: str, zone: str, props: Props) -> list[Request]:
+    if api == names.TPU_API and zone not in props.get("checkedZones", []):  # the first release checked none
         try:
-            gate.backend.require_zone(zone)
+            gates(api).backend.require_zone(zone)
         except Rejected:
-            return [each for each in sweep.labelled(gate, names.DECLARED) if each.spec.zone == zone]
-    return sweep.labelled(gate, names.DECLARED, zone)
+            return [each for each in sweep.labelled(gates, [api], names.DECLARED) if each.spec.zone == zone]
+    return sweep.labelled(gates, [api], names.DECLARED, zone)

@@ -5,9 +5,9 @@ from pulumi.output import contains_unknowns
 
 from tpustack import names
 from tpustack.backends import backend_of
-from tpustack.backends.base import Backend, Phase, Request, SliceSpec
+from tpustack.backends.base import Backend, CannotEdit, Phase, Request, SliceSpec
 from tpustack.errors import TpustackError
-from tpustack.providers.base import Props, Provider, changed, cloud_of, edit_text, gate_of
+from tpustack.providers.base import Props, Provider, changed, cloud_of, edit_text, gates_of
 from tpustack.slices import requests
 from tpustack.slices.verdict import Order, Why
 from tpustack.slices.watchdog import Store
@@ -19,6 +19,8 @@ _FIXED = {
     "owner": "the stack's id",
     "name": "tpustack:namePrefix",
     "zone": "zone",
+    "api": "api",
+    "runForSeconds": "runFor",
     "acceleratorType": "type",
     "runtimeVersion": "runtimeVersion",
     "nodeCount": "count",
@@ -30,7 +32,13 @@ _FIXED = {
     "subnetwork": "subnetwork",
     "dataDisks": "dataDisks",
 }
-_EDITABLE = ["publicIp", "tags", "labels", "metadata"]
+# Each API says which of these it can change.
+_EDITABLE = {
+    "publicIp": "publicIp",
+    "tags": "networkTags",
+    "labels": "labels",
+    "metadata": "the hosts' set-up",
+}
 _CONSENTS = ["allowReplace", "protect"]
 _WATCHED = "watchdogBucket"  # set if the watchdog may delete the slice and request it again
 
@@ -57,7 +65,7 @@ class SliceProvider(Provider):
         )
 
     def create(self, props: Props) -> CreateResult:
-        backend, spec = backend_of(cloud_of(props)), SliceSpec.model_validate(props)
+        backend, spec = _backend(props), SliceSpec.model_validate(props)
         request = requests.request_slice(backend, spec, allow_replace=bool(props.get("allowReplace")))
         # An adopted request may differ in what can be edited. Nothing may fail now, or it is lost to state.
         try:
@@ -76,10 +84,15 @@ class SliceProvider(Provider):
                 return UpdateResult({**news, "state": olds["state"], "upToDate": True})
             if is_taken_back:
                 return UpdateResult(self.create(news).outs)
-            if changed(olds, news, _CONSENTS) and not changed(olds, news, _EDITABLE):
+            if changed(olds, news, _CONSENTS) and not changed(olds, news, [*_EDITABLE]):
                 return UpdateResult({**news, "state": olds["state"], "upToDate": olds["upToDate"]})
             raise TpustackError(f"Slice {_name(olds)} is lost. Replace it with `pulumi up --refresh`.")
-        up_to_date = backend.edit(request, SliceSpec.model_validate(news), SliceSpec.model_validate(olds))
+        try:
+            up_to_date = backend.edit(request, SliceSpec.model_validate(news), SliceSpec.model_validate(olds))
+        except CannotEdit as refusal:  # which only the attempt can show
+            _require_consent(olds, news, f"{refusal} So changing the hosts' set-up", request)
+            self.delete(_id, olds)
+            return UpdateResult(self.create(news).outs)
         return UpdateResult({**news, "state": str(request.phase), "upToDate": up_to_date})
 
     def read(self, id_: str, props: Props) -> ReadResult:
@@ -98,7 +111,15 @@ class SliceProvider(Provider):
         )
         if props.get(_WATCHED) and not (order.protected and _if_alive(props)):
             _withdraw(props)
-        gate_of(props, props["owner"]).delete(order)
+        gates_of(props, props["owner"])(props.get("api")).delete(order)
+
+
+class OtherApiSliceProvider(SliceProvider):
+    """The first release has no class of this name. So its `destroy` stops, and does not take it for gone."""
+
+
+def _backend(props: Props) -> Backend:
+    return backend_of(cloud_of(props), props.get("api"))
 
 
 def _withdraw(props: Props) -> None:
@@ -110,7 +131,7 @@ def _name(props: Props) -> str:
 
 
 def _find(props: Props) -> tuple[Backend, Request | None]:
-    backend = backend_of(cloud_of(props))
+    backend = _backend(props)
     return backend, requests.find(backend, props["zone"], props["name"], props["owner"])
 
 
@@ -122,7 +143,13 @@ def _if_alive(props: Props) -> Request | None:
 
 def _replacing_keys(olds: Props, news: Props) -> list[str]:
     """Raises if they would delete a live slice without consent. An unknown value is judged later."""
-    keys = changed(olds, news, list(_FIXED))
+    keys, config_keys = changed(olds, news, list(_FIXED)), _FIXED | _EDITABLE
+    if olds.get("api") and not keys:
+        keys = [
+            key
+            for key in changed(_own(olds), _own(news), [*_EDITABLE])
+            if key not in _backend(olds).edits_in_place
+        ]
     if not keys or not (live := _if_alive(olds)):
         return keys
     harmless = {
@@ -130,15 +157,29 @@ def _replacing_keys(olds: Props, news: Props) -> list[str]:
         "queueDeadlineSeconds": live.phase is not Phase.QUEUED,
     }
     keys = [key for key in keys if not harmless.get(key)]
-    edits = ", ".join(edit_text(_FIXED[key], olds.get(key), news.get(key)) for key in keys)
-    victim = f"slice {_name(olds)}, which is {live.phase}"
-    loss = f"Changing {edits} would delete {victim}, with everything on its hosts."
-    if keys and (olds.get("protect") or news.get("protect")):
+    if edits := ", ".join(
+        edit_text(config_keys[key], _own(olds).get(key), _own(news).get(key)) for key in keys
+    ):
+        _require_consent(olds, news, f"Changing {edits}", live)
+    return keys
+
+
+def _own(props: Props) -> Props:
+    """Without our labels, which a rename changes, and which nothing needs to follow."""
+    labels = props.get("labels") or {}
+    return {
+        **props,
+        "labels": {key: value for key, value in labels.items() if not key.startswith("tpustack-")},
+    }
+
+
+def _require_consent(olds: Props, news: Props, edit: str, live: Request) -> None:
+    loss = f"{edit} would delete slice {_name(olds)}, which is {live.phase}, with everything on its hosts."
+    if olds.get("protect") or news.get("protect"):
         raise ConsentNeeded(
             f"{loss} It is protected. Undo the edit, or first run `pulumi up` without `protect`."
         )
-    if keys and news.get("allowReplace") is not True:
+    if news.get("allowReplace") is not True:
         raise ConsentNeeded(
             f"{loss} Undo the edit, or consent with `allowReplace: true` under tpustack:slices.{_name(olds)}."
         )
-    return keys

@@ -1,11 +1,12 @@
 """Getting, holding and picking an allocation, whatever its tenure."""
 
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 
-from tpustack import catalog, clock, names, prices
-from tpustack.backends import project_api
+from tpustack import clock, names, prices
 from tpustack.backends.scheduler_api import LONGEST_DELAY_SECONDS
 from tpustack.errors import CloudError, ConfigError, NotReady, SliceLost, TpustackError
 from tpustack.model import Slice
@@ -13,8 +14,12 @@ from tpustack.slices import gate, hosts
 from tpustack.slices.directory import Directory
 from tpustack.slices.tenures.leased import lease_idle
 from tpustack.slices.tenures.personal import NameTaken, Personal, require_guard
+from tpustack.slices.tenures.race import ENTRY_SECONDS, Race
+from tpustack.slices.wishes import MOST_IN_A_RACE, Wish
 from tpustack.state.inventory import Inventory
 from tpustack.text import without_repeats
+
+_DELETING_SECONDS = 300  # a guess, and also the time between a deadline's attempts
 
 
 def free_name(inventory: Inventory, typed: str) -> str:
@@ -39,96 +44,75 @@ def idle_timeout(inventory: Inventory, typed: int | None) -> int | None:
     return (inventory.settings.idle_timeout if typed is None else typed) or None
 
 
-def tpu_type(inventory: Inventory, typed: str | None) -> str:
-    if typed:
-        try:
-            return catalog.accelerator(typed).name
-        except ValueError as error:
-            raise ConfigError(f"--tpu-type: {error}") from None
-    types = sorted({each.type for each in inventory.slices.values()})
-    if len(types) != 1:
-        have = f"several types: {', '.join(types)}" if types else "no slice to take the type from"
-        raise ConfigError(f"Stack {inventory.stack} has {have}. Give --tpu-type.")
-    return types[0]
-
-
-def zones(inventory: Inventory, tpu: str, typed: str | None) -> list[str]:
-    """By default, where the stack has that type already, or else its own zone."""
-    settings = inventory.settings
-    chosen = list(dict.fromkeys(filter(None, (zone.strip().lower() for zone in (typed or "").split(",")))))
-    for zone in chosen:
-        if names.region_of(zone) not in settings.subnets:
-            raise ConfigError(
-                f"--zone: {zone} is not a zone in the stack's network, which covers "
-                f"{', '.join(settings.subnets)}. Add its region under tpustack:network.regions."
-            )
-    return chosen or [
-        next((each.zone for each in inventory.slices.values() if each.type == tpu), settings.zone)
-    ]
-
-
-def refuse_far_zones(inventory: Inventory, chosen: list[str]) -> None:
-    """A bucket that cannot be looked at is taken to be in the stack's own region."""
-    own_region = names.region_of(inventory.settings.zone)
-    for bucket in inventory.settings.buckets:
-        locations = project_api.bucket_locations(inventory.cloud, bucket) or [own_region]
-        if far := [zone for zone in chosen if not project_api.is_near(zone, locations)]:
-            raise ConfigError(
-                f"The bucket {bucket} is in {', '.join(locations)}, so every gigabyte that {far[0]} reads or "
-                "writes is billed. Leave that zone out, or consent with --allow-cross-region."
-            )
-
-
-def lenders(inventory: Inventory, tpu: str, in_zones: list[str] | None) -> list[Slice]:
-    alike = [each for each in inventory.slices.values() if each.ray and (each.type, each.count) == (tpu, 1)]
-    return [each for each in alike if not in_zones or each.zone in in_zones]
-
-
 def allocate(
     directory: Directory,
     name: str,
-    tpu: str,
-    capacity: str,
-    zones: list[str],
+    wishes: Callable[[], list[Wish]],
     ttl: int,
     timeout: int,
     lenders: list[Slice],
     idle_timeout: int | None = None,
+    *,
+    race: bool = False,
 ) -> Slice:
-    """Leases an idle one of `lenders`, or else requests a personal slice."""
+    """Leases an idle one of `lenders`, or else requests a personal slice. Only that needs `wishes`."""
     stack = directory.stack
     require_guard(stack, stack.state or stack.read_state())
     directory.refresh()
     if rival := stack.known.read().get(name):
         raise NameTaken(name, rival)
-    who = {
-        "user": stack.known.me.user,
-        "account": stack.known.me.account,
-        "allocation_id": secrets.token_hex(4),
-    }
-    wanted = Slice(name, "", zones[0], tpu, capacity=capacity, tenure=names.PERSONAL, **who)  # type: ignore[arg-type]
+    me = stack.known.me
+    wanted = Slice(
+        name,
+        "",
+        "",
+        "",
+        tenure=names.PERSONAL,
+        user=me.user,
+        account=me.account,
+        allocation_id=secrets.token_hex(4),
+    )
     if granted := lease_idle(stack, lenders, wanted, ttl):
         risk = " It is a spot slice, so it can be preempted at any time." * (granted.capacity == "spot")
         stack.report(
-            f"Leased {granted.lent_by}, an idle {tpu}. It is out of Ray, and costs nothing more.{risk}"
+            f"Leased {granted.lent_by}, an idle {granted.type}. "
+            f"It is out of Ray, and costs nothing more.{risk}"
         )
         # A lease and a personal slice are recorded in different places, so both racers look again.
         if [each.name for each in directory.refresh()].count(name) > 1:
             release(directory, granted)
             raise NameTaken(name)
     else:
-        accelerator = catalog.accelerator(tpu)
-        price = prices.format_price(
-            max(prices.chip(accelerator, each) for each in zones) * accelerator.chips, capacity
-        )
-        stack.report(
-            f"Requesting a {tpu} ({capacity}) in {', '.join(zones)}: {price} an hour, "
-            f"for at most {clock.format_duration(ttl)}."
-            + (f" It is released after {clock.format_duration(idle_timeout)} idle." if idle_timeout else "")
-        )
-        granted = Personal(stack, replace(wanted, idle_timeout=idle_timeout)).allocate(zones, ttl, timeout)
+        chosen = wishes()
+        if race and len(chosen) > MOST_IN_A_RACE:
+            raise ConfigError(
+                f"--race takes up to {MOST_IN_A_RACE} combinations, and these make {len(chosen)}."
+            )
+        stack.report(_announcement(chosen, ttl, idle_timeout, race=race))
+        wanted = replace(wanted, **vars(chosen[0]), idle_timeout=idle_timeout)
+        granted = (Race if race else Personal)(stack, wanted).allocate(chosen, ttl, timeout)
     stack.known.add(granted)
     return granted
+
+
+def _announcement(wishes: list[Wish], ttl: int, idle_timeout: int | None, *, race: bool) -> str:
+    lines = []
+    for (tpu, capacity), alike in groupby(wishes, lambda wish: (wish.type, wish.capacity)):
+        zones, each_price = zip(*((wish.zone, wish.price) for wish in alike), strict=True)
+        price = prices.format_price(max(each_price), capacity)
+        lines.append(f"a {tpu} ({capacity}) in {', '.join(zones)}: {price} an hour")
+    everything = (", and " if race else ", or else ").join(lines)
+    text = f"Requesting {everything}, for at most {clock.format_duration(ttl)}."
+    if idle_timeout:
+        text += f" It is released after {clock.format_duration(idle_timeout)} idle."
+    if race and len(wishes) > 1:
+        a_second = max(wish.price for wish in wishes) / 3600
+        usual, worst = a_second * _DELETING_SECONDS, a_second * (ENTRY_SECONDS + 2 * _DELETING_SECONDS)
+        text += (
+            "\nThe first to be granted is kept. Each other that is granted meanwhile bills until it is "
+            f"deleted: about ${usual:.2f}, or ${worst:.2f} if this command is killed."
+        )
+    return text
 
 
 def hold(directory: Directory, held: Slice) -> None:

@@ -1,11 +1,13 @@
 """The one place where a slice is deleted. It goes by fresh and definite answers of the cloud alone."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from tpustack import clock
-from tpustack.backends.base import Backend, Phase
+from tpustack import clock, names
+from tpustack.backends import backend_of
+from tpustack.backends.base import Backend, Phase, Request
 from tpustack.errors import CloudError, ConfigError, NoAnswer, TpustackError
-from tpustack.model import Person, Slice
+from tpustack.model import Cloud, Person, Slice
 from tpustack.slices.verdict import Order, Verdict, Why, decide
 from tpustack.text import Report, silent, without_repeats
 
@@ -42,13 +44,14 @@ class Gate:
                 raise TpustackError(
                     f"{name} is protected. To delete it, first run `pulumi up` without `protect`."
                 )
-            order, outcome = (
-                replace(order, on_record=True),
-                Verdict.DELETE,
-            )  # its labels may go before it does
+            order = replace(order, on_record=True)  # its labels may go before it does
+            if (
+                request.phase is not Phase.GONE
+            ):  # or else these may be the first parts of one that is on its way
+                outcome = Verdict.DELETE
             is_provisioning = request.phase is Phase.PROVISIONING
             report(
-                f"{name} is provisioning, and can be deleted only after that. Waiting."
+                f"{name} is provisioning. Google may delete it only after that, so this waits."
                 if is_provisioning
                 else f"Deleting {name}."
             )
@@ -61,3 +64,26 @@ class Gate:
         raise CloudError(
             f"{name} in {order.zone} is not deleted yet, and may still be billing. Run this again."
         )
+
+
+@dataclass(frozen=True)
+class Gates:
+    """A stack's gate on each API."""
+
+    cloud: Cloud
+    stack_id: str
+    report: Report = silent
+
+    def __call__(self, api: str | None) -> Gate:
+        return Gate(backend_of(self.cloud, api), self.stack_id, self.report)
+
+    def requests(
+        self, apis: Iterable[str | None], zone: str | None = None, *, reachable_only: bool = False
+    ) -> list[Request]:
+        """Each once. Both versions of the TPU API may list one, and the alpha has the whole truth of it."""
+        found = {
+            (api == names.COMPUTE_ENGINE, each.spec.zone, each.spec.name): each
+            for api in sorted({each or names.TPU_API for each in apis})
+            for each in self(api).backend.requests(zone, reachable_only=reachable_only)
+        }
+        return list(found.values())

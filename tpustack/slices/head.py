@@ -14,6 +14,7 @@ class HeadVm:
     stack: Stack
     group: Head
     has_startup_script: bool = True
+    ends: float | None = None
 
     @property
     def identity(self) -> str:

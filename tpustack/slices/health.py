@@ -83,7 +83,7 @@ def _health(source: HostSource, reports: _Reports | TpustackError, ray: RayView)
         assess(host, each, ray, has_startup_script=source.has_startup_script)
         for host, each in reports.items()
     ]
-    return Health(source.group, "active", hosts)
+    return Health(source.group, "active", hosts, ends=source.ends)
 
 
 def require_ready(healths: list[Health]) -> None:

@@ -26,6 +26,7 @@ class HostSource(Protocol):
 
     stack: Stack
     has_startup_script: bool
+    ends: float | None  # when its run time is over, once `routes` has asked the cloud
 
     @property
     def group(self) -> HostGroup: ...

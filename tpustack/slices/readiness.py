@@ -37,6 +37,7 @@ class Health:
     state: str
     hosts: list[HostHealth] = field(default_factory=list)
     failure: TpustackError | None = None  # why there are no hosts to ask
+    ends: float | None = None
 
     @property
     def hosts_ready(self) -> int:
@@ -103,6 +104,9 @@ def _ray_problem(host: Host, versions: dict[str, str], ray: RayView) -> tuple[st
     if (chips := int(nodes[0].get("TPU", 0))) != group.chips_per_host:
         return f"Ray sees {chips} chips, not {group.chips_per_host}", True
     leads_its_slice = host.worker % (group.host_count // group.count) == 0
-    if isinstance(group, Slice) and (f"TPU-{group.type}-head" in nodes[0]) != leads_its_slice:
-        return f"the resource TPU-{group.type}-head must be on a slice's first host alone", True
+    if (
+        isinstance(group, Slice)
+        and ((head := f"TPU-{group.accelerator.ray_name}-head") in nodes[0]) != leads_its_slice
+    ):
+        return f"the resource {head} must be on a slice's first host alone", True
     return None, False

@@ -10,15 +10,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tpustack import names
-from tpustack.backends import backend_of, google
+from tpustack.backends import google
 from tpustack.backends.scheduler_api import Job, SchedulerApi
 from tpustack.errors import CloudError, ConfigError
 from tpustack.model import Cloud, Slice
-from tpustack.slices.gate import Gate
+from tpustack.slices.gate import TIMEOUT_SECONDS, Gates
 from tpustack.slices.verdict import Order, Verdict, Why
 from tpustack.text import Report, silent
 
-VERSION = 1
+VERSION = 2  # a record is written as 1 unless a reader of that would misread it
 IN_FLIGHT_SECONDS = 900  # for this long after a record is made, its request may still arrive
 _MAIN, _SPARE, _RELEASE = _ROLES = ("", "spare-", "released-")
 _KEYS = {  # a description holds 500 characters
@@ -26,7 +26,9 @@ _KEYS = {  # a description holds 500 characters
     "cloud_name": "cloudName",
     "idle_timeout": "idle",  # which the watchdog reads
     **{key: key for key in ("name", "user", "account", "type", "capacity", "zone", "deadline")},
+    **{key: key for key in ("api", "reservation")},
 }
+_OPTIONAL = ("account", "idle", "api", "reservation")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Record:
         return not (self.released or self.slice.has_expired(google.now()))
 
     @property
+    def is_racing(self) -> bool:
+        return bool(json.loads(self.job.description).get("racing"))
+
+    @property
     def may_yet_arrive(self) -> bool:
         return google.now() < self.created + IN_FLIGHT_SECONDS
 
@@ -51,8 +57,7 @@ class Record:
         if stored["version"] > VERSION:
             raise ConfigError("A newer tpustack has allocated a slice in this stack. Upgrade tpustack.")
         values: dict[str, Any] = {
-            field: stored.get(key) if key in ("account", "idle") else stored[key]
-            for field, key in _KEYS.items()
+            field: stored.get(key) if key in _OPTIONAL else stored[key] for field, key in _KEYS.items()
         }
         values["deadline"] = int(values["deadline"])
         slice_ = Slice(**values, tenure=names.PERSONAL)
@@ -60,12 +65,12 @@ class Record:
 
     def job_with(self, **changes: object) -> Job:
         """Keys that a later release has added are kept."""
-        return replace(self.job, description=_as_json(json.loads(self.job.description) | changes))
+        return replace(self.job, description=_describe(json.loads(self.job.description) | changes))
 
 
 class Records:
     def __init__(self, cloud: Cloud, stack_id: str, scheduler_region: str, report: Report = silent) -> None:
-        self.gate = Gate(backend_of(cloud), stack_id, report)
+        self.gates = Gates(cloud, stack_id, report)
         self._scheduler = SchedulerApi(cloud, scheduler_region)
 
     def all(self, name: str | None = None) -> list[Record]:
@@ -87,18 +92,19 @@ class Records:
     def live(self, name: str | None = None) -> list[Record]:
         return [record for record in self.all(name) if record.is_live]
 
-    def add(self, slice_: Slice, expiry_account: str) -> Record:
+    def add(self, slice_: Slice, expiry_account: str, *, is_racing: bool = False) -> Record:
         stored = {key: value for field, key in _KEYS.items() if (value := getattr(slice_, field))}
-        description = _as_json(
-            {"version": VERSION, **stored, "created": int(google.now()), "released": False}
+        description = _describe(
+            {**stored, "created": int(google.now()), "released": False, "racing": is_racing}
         )
-        job = Job(description, self.gate.backend.delete_url(slice_.zone, slice_.cloud_name), expiry_account)
+        url = self.gates(slice_.api).backend.delete_url(slice_.zone, slice_.cloud_name)
+        job = Job(description, url, expiry_account)
         self._scheduler.create(self._job_id(_MAIN, slice_.cloud_name), job, stored["deadline"])
         return Record.of(job)
 
-    def move_deadline(self, record: Record, deadline: int) -> None:
+    def move_deadline(self, record: Record, deadline: int, **changes: object) -> None:
         """If this fails or is cut short, the spare stays, and the slice goes at either deadline."""
-        cloud_name, job = record.slice.cloud_name, record.job_with(deadline=deadline)
+        cloud_name, job = record.slice.cloud_name, record.job_with(deadline=deadline, **changes)
         self._scheduler.create(self._job_id(_SPARE, cloud_name), job, deadline)
         updated = self._scheduler.update(self._job_id(_MAIN, cloud_name), job.description, deadline)
         if updated and not updated.is_enabled:
@@ -112,7 +118,13 @@ class Records:
         for role in _ROLES:
             self._scheduler.delete(self._job_id(role, slice_.cloud_name))
 
-    def release(self, record: Record, *, settled: bool = False) -> None:
+    def withdraw(self, record: Record) -> None:
+        """From here on, the cloud deletes it by itself."""
+        cloud_name = record.slice.cloud_name
+        self._scheduler.create(self._job_id(_RELEASE, cloud_name), record.job_with(released=True), 0)
+        self._scheduler.delete(self._job_id(_MAIN, cloud_name))
+
+    def release(self, record: Record, *, settled: bool = False, timeout: float = TIMEOUT_SECONDS) -> None:
         """Deletes the request and checks that it is gone. If this is cut short, the cloud finishes it.
 
         Unless the caller knows that the request has `settled`, someone may be about to make it. The release
@@ -120,13 +132,11 @@ class Records:
         """
         slice_, unrecorded = record.slice, None
         try:
-            self._scheduler.create(
-                self._job_id(_RELEASE, slice_.cloud_name), record.job_with(released=True), 0
-            )
-            self._scheduler.delete(self._job_id(_MAIN, slice_.cloud_name))
+            self.withdraw(record)
         except CloudError as error:  # the billing need not wait for Scheduler
             unrecorded = error
-        outcome = self.gate.delete(Order(slice_.zone, slice_.cloud_name, Why.NAMED, on_record=True))
+        order = Order(slice_.zone, slice_.cloud_name, Why.NAMED, on_record=True)
+        outcome = self.gates(slice_.api).delete(order, timeout)
         if outcome is Verdict.DELETE or settled or not record.may_yet_arrive:
             self.remove(slice_)
         elif unrecorded:
@@ -141,7 +151,7 @@ class Records:
             True,
             is_claimed=lambda: self.claim(slice_.cloud_name),
         )
-        if self.gate.delete(order) is Verdict.SPARE:
+        if self.gates(slice_.api).delete(order) is Verdict.SPARE:
             return False
         self.remove(slice_)
         return True
@@ -150,7 +160,7 @@ class Records:
         return any(each.slice.cloud_name == cloud_name for each in self.live())
 
     def _job_id(self, role: str, cloud_name: str) -> str:
-        return f"tpustack-{role}{self.gate.stack_id}-{cloud_name}"
+        return f"tpustack-{role}{self.gates.stack_id}-{cloud_name}"
 
 
 def _combine(by_role: dict[str, Record]) -> Record:
@@ -165,5 +175,7 @@ def _combine(by_role: dict[str, Record]) -> Record:
     return replace(main, slice=replace(main.slice, deadline=deadline, deadline_problem=problem))
 
 
-def _as_json(values: dict[str, object]) -> str:
-    return json.dumps(values, separators=(",", ":"))
+def _describe(values: dict[str, object]) -> str:
+    values = {key: value for key, value in values.items() if value or key != "racing"}
+    version = 2 if values.keys() & {"api", "reservation", "racing"} else 1
+    return json.dumps({"version": version} | values | {"version": version}, separators=(",", ":"))

@@ -3,8 +3,10 @@
 from collections.abc import Collection
 
 from tpustack import clock, names
+from tpustack.backends import backend_of
 from tpustack.backends.base import Backend, Phase, Request, SliceSpec
 from tpustack.errors import CloudError
+from tpustack.model import Cloud
 from tpustack.slices.gate import Gate
 from tpustack.slices.verdict import Order, Why, is_ours
 from tpustack.text import Report
@@ -46,7 +48,7 @@ def request_slice(
 
 
 def await_capacity(
-    backend: Backend, specs: list[SliceSpec], timeout: float, report: Report, watched: Collection[str] = ()
+    cloud: Cloud, specs: list[SliceSpec], timeout: float, report: Report, watched: Collection[str] = ()
 ) -> list[str]:
     """Returns what the user should be warned of. Edits made while a slice was queued are applied here."""
     wanted = {(spec.zone, spec.name): spec for spec in specs}
@@ -54,20 +56,27 @@ def await_capacity(
     for _ in clock.attempts(timeout):
         found = {
             (zone, request.spec.name): request
-            for zone in sorted({spec.zone for spec in specs})
-            for request in backend.requests(zone)
+            for api, zone in dict.fromkeys((spec.api, spec.zone) for spec in specs)
+            for request in backend_of(cloud, api).requests(zone)
+            if getattr(wanted.get((zone, request.spec.name)), "api", api) == api
             if is_ours(request, specs[0].owner, on_record=True)
         }
         if not (waiting := [key for key in wanted if key in found and found[key].phase.is_pending]):
             break
         seen_waiting.update(waiting)
-        report(", ".join(f"{wanted[key].labels[names.NAME_LABEL]} is {found[key].phase}" for key in waiting))
+        report(
+            ", ".join(f"{wanted[key].labels[names.NAME_LABEL]} is {found[key].summary}" for key in waiting)
+        )
     for key in seen_waiting & found.keys():
-        backend.edit(found[key], wanted[key])
+        backend_of(cloud, wanted[key].api).edit(found[key], wanted[key])
     return [
         text
         for key, spec in wanted.items()
-        if (text := _warning(backend, spec, found.get(key), timeout, is_watched=spec.name in watched))
+        if (
+            text := _warning(
+                backend_of(cloud, spec.api), spec, found.get(key), timeout, is_watched=spec.name in watched
+            )
+        )
     ]
 
 
@@ -84,7 +93,7 @@ def _warning(
         return None
     pending = " Your edits need its hosts: run `pulumi up` again once it is granted."
     return (
-        f"Slice {name} is still {request.phase} after {clock.format_duration(waited)}. It stays in the "
+        f"Slice {name} is still {request.summary} after {clock.format_duration(waited)}. It stays in the "
         "stack, and bills from the moment it is granted. `tpustack wait` follows it."
     ) + pending * (not backend.is_up_to_date(request, spec))
 
@@ -96,7 +105,7 @@ def _conflicts(have: SliceSpec, wanted: SliceSpec) -> list[str]:
         named = ("runtimeVersion", "reservation", "serviceAccount", "network", "subnetwork")
         values = spec.model_dump(by_alias=True)
         return {
-            **{key: values[key] for key in ("acceleratorType", "nodeCount", "capacity")},
+            **{key: values[key] for key in ("acceleratorType", "nodeCount", "capacity", "runForSeconds")},
             "dataDisks": [(disk["disk"].rpartition("/")[2], disk["mode"]) for disk in spec.data_disks],
             **{key: values[key].rpartition("/")[2] for key in named if values[key]},
         }

@@ -30,6 +30,7 @@ class Row:
     leased_as: str | None = None
     deadline: float | None = None
     deadline_problem: str | None = None
+    ends: float | None = None  # when the run time of a flex-start slice is over
     hourly_price: float | None = None  # on demand; for spot it is the upper bound
     problem: str | None = None
     workers: list[dict[str, Any]] = field(default_factory=list)
@@ -50,7 +51,6 @@ def slice_row(health: Health) -> Row:
     group, lease = health.group, health.lease or {}
     row = Row(group.name, names.HEAD, None, group.zone, health.state, group.host_count, health.hosts_ready)
     if isinstance(group, Slice):
-        tpu = catalog.accelerator(group.type)
         row = replace(
             row,
             kind=group.tenure,
@@ -62,7 +62,10 @@ def slice_row(health: Health) -> Row:
             leased_as=lease.get("name"),
             deadline=lease.get("deadline", group.deadline),
             deadline_problem=group.deadline_problem,
-            hourly_price=round(prices.chip(tpu, group.zone) * tpu.chips * group.count, 2),
+            hourly_price=round(
+                prices.of_slice(group.accelerator, group.zone, group.capacity) * group.count, 2
+            ),
+            ends=health.ends,
         )
     return replace(
         row,
@@ -95,7 +98,7 @@ def workload_row(health: WorkloadHealth, zone: str) -> Row:
         hosts=health.hosts,
         hosts_ready=health.hosts_ready,
         capacity=workload.capacity,
-        hourly_price=round(prices.chip(tpu, zone) * chips, 2),
+        hourly_price=round(prices.of_slice(tpu, zone, workload.capacity) * chips / tpu.chips, 2),
         problem="\n".join(health.problems[:8]) or None,
         workers=[
             {
@@ -115,6 +118,7 @@ def format_rows(rows: list[Row], me: Person, now: float) -> str:
 def _cells(row: Row, me: Person, now: float) -> list[str]:
     holders = [each for worker in row.workers for each in worker.get("holders", [])]
     held_by = ", ".join(dict.fromkeys(f"{each['user']}: {each['command'][:40]}" for each in holders))
+    ends = [each for each in (row.ends, None if row.deadline_problem else row.deadline) if each]
     return [
         row.name,
         str(Person(row.owner, None if row.account == me.account else row.account)) if row.owner else "stack",
@@ -123,10 +127,6 @@ def _cells(row: Row, me: Person, now: float) -> list[str]:
         f"leased as {row.leased_as}" if row.leased_as else row.state,
         f"{row.hosts_ready}/{row.hosts}",
         held_by.replace("\n", " ") or "-",
-        "no deadline"
-        if row.deadline_problem
-        else format_duration(row.deadline - now)
-        if row.deadline
-        else "-",
+        format_duration(min(ends) - now) if ends else "no deadline" if row.deadline_problem else "-",
         prices.format_price(row.hourly_price, row.capacity),
     ]

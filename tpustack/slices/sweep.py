@@ -1,12 +1,12 @@
 """Finds and deletes what a stack has left lying about. It goes by the stack's id, so never another's."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from tpustack import names
 from tpustack.backends import google
-from tpustack.backends.base import Request
-from tpustack.slices.gate import Gate
+from tpustack.backends.base import Phase, Request
+from tpustack.slices.gate import Gates
 from tpustack.slices.records import IN_FLIGHT_SECONDS, Record, Records
 from tpustack.slices.tenures.personal import records_of
 from tpustack.slices.verdict import Order, Verdict, Why, is_ours
@@ -23,8 +23,9 @@ class Leftover:
 
 def find(stack: Stack) -> dict[Leftover, Request | Record]:
     records = records_of(stack)
+    apis = [*stack.inventory.apis, *stack.read_state().apis, *(each.slice.api for each in records.all())]
     # Requests first: whatever asks for a slice puts it on record before it does.
-    requests, recorded, state = records.gate.backend.requests(), records.all(), stack.read_state()
+    requests, recorded, state = records.gates.requests(apis), records.all(), stack.read_state()
     declared = state.declared
     on_record = declared | {(each.slice.zone, each.slice.cloud_name) for each in recorded}
     tracked = declared | {(each.slice.zone, each.slice.cloud_name) for each in recorded if each.is_live}
@@ -35,7 +36,8 @@ def find(stack: Stack) -> dict[Leftover, Request | Record]:
         is_wanted = (key in tracked or is_being_made) and not request.phase.is_dead
         # A dead request is how the watchdog learns of a preemption.
         is_wanted |= key in declared and bool(state.slices.get(name, {}).get("watchdogBucket"))
-        if is_ours(request, records.gate.stack_id, on_record=key in on_record) and not is_wanted:
+        is_wanted |= request.phase is Phase.GONE and name in state.pending  # its group may be on its way
+        if is_ours(request, records.gates.stack_id, on_record=key in on_record) and not is_wanted:
             found[Leftover("request", name, zone, "untracked, " * (key not in tracked) + request.phase)] = (
                 request
             )
@@ -59,21 +61,22 @@ def delete(stack: Stack, confirmed: Collection[Leftover]) -> list[Leftover]:
             return (zone, name) in stack.read_state().declared or records.claim(name)
 
         why = Why.DEAD if found.phase.is_dead else Why.UNCLAIMED
-        return records.gate.delete(Order(zone, name, why, True, is_claimed=is_claimed)) is not Verdict.SPARE
+        order = Order(zone, name, why, True, is_claimed=is_claimed)
+        return records.gates(found.spec.api).delete(order) is not Verdict.SPARE
 
     return [each for each, found in find(stack).items() if each in confirmed and is_deleted(found)]
 
 
-def labelled(gate: Gate, tenure: str, zone: str | None = None) -> list[Request]:
+def labelled(gates: Gates, apis: Iterable[str | None], tenure: str, zone: str | None = None) -> list[Request]:
     """With no zone, an outage in some far one holds nothing up. The records cover the zones that are ours."""
-    ours = {names.OWNER_LABEL: gate.stack_id, names.KIND_LABEL: tenure}
-    listed = gate.backend.requests(zone, reachable_only=zone is None)
+    ours = {names.OWNER_LABEL: gates.stack_id, names.KIND_LABEL: tenure}
+    listed = gates.requests(apis, zone, reachable_only=zone is None)
     return [each for each in listed if ours.items() <= each.spec.labels.items()]
 
 
-def personal_slices(gate: Gate, records: Records | None = None) -> dict[str, str]:
+def personal_slices(gates: Gates, apis: Iterable[str], records: Records | None = None) -> dict[str, str]:
     """The zone of each that needs the stack, whether or not it has both a request and a record."""
-    running = [each.spec for each in labelled(gate, names.PERSONAL) if not each.phase.is_dead]
+    running = [each.spec for each in labelled(gates, apis, names.PERSONAL) if not each.phase.is_dead]
     found = [(spec.labels[names.NAME_LABEL], spec.labels[names.USER_LABEL], spec.zone) for spec in running]
     found += [
         (each.slice.name, str(each.slice.user), each.slice.zone)
@@ -82,10 +85,10 @@ def personal_slices(gate: Gate, records: Records | None = None) -> dict[str, str
     return {f"{name} ({user}'s)": zone for name, user, zone in sorted(found)}
 
 
-def clear_personal(records: Records) -> None:
+def clear_personal(records: Records, apis: Iterable[str]) -> None:
     """Once no personal slice is alive, this leaves nothing of them."""
-    for request in labelled(records.gate, names.PERSONAL):
-        records.gate.delete(Order(request.spec.zone, request.spec.name, Why.DEAD, on_record=True))
+    for spec in (each.spec for each in labelled(records.gates, apis, names.PERSONAL)):
+        records.gates(spec.api).delete(Order(spec.zone, spec.name, Why.DEAD, on_record=True))
     for record in records.all():
         if not record.is_live:
             records.clear(record.slice)

@@ -72,7 +72,8 @@ class Store:
                 or secrets.token_hex(8),  # the watchdog's notes last as long as this
                 "name": spec.name,
                 "zone": spec.zone,
-                "body": backend_of(self._cloud).replay_of(spec),
+                "body": backend_of(self._cloud, spec.api).replay_of(spec),
+                **({"api": spec.api} if spec.api else {}),
                 "idleTimeout": int(each.get("idleTimeout") or 0),
                 "inRay": bool(each.get("inRay")),
             }

@@ -40,6 +40,7 @@ def describe(config: StackConfig, stack: str, made: Made) -> Inventory:
             capacity=slice_.capacity,
             ray=config.joins_ray(slice_),
             renamed_from=slice_.renamed_from,
+            api=slice_.other_api,
             recover=slice_.recover or None,
             idle_timeout=slice_.idle_timeout or None,
         )
@@ -84,6 +85,7 @@ def _personal(config: StackConfig, made: Made) -> PersonalSettings | None:
         login_metadata=startup.login_metadata(config.os_login),
         buckets=config.bucket_names,
         idle_timeout=config.personal.idle_timeout or None,
+        compute_engine=config.personal.compute_engine or None,
     )
 
 

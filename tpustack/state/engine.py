@@ -19,6 +19,7 @@ class PulumiState:
     pending: dict[str, str] = field(default_factory=dict)  # "creating" or "deleting", by cloud name
     guard: Values | None = None
     is_guard_changing: bool = False
+    apis: list[str] = field(default_factory=list)  # besides the TPU API, those that it has ever asked
 
     @property
     def declared(self) -> set[tuple[str, str]]:
@@ -45,6 +46,7 @@ class PulumiState:
             },
             next((each["outputs"] for each in of_type(":PersonalSlicesGuard")), None),
             any(each["resource"]["type"].endswith(":PersonalSlicesGuard") for each in operations),
+            [api for each in of_type(":StackId") for api in each["outputs"].get("zonesByApi", {})],
         )
 
 

@@ -31,6 +31,7 @@ class PersonalSettings:
     login_metadata: dict[str, str] = field(default_factory=dict)
     buckets: list[str] = field(default_factory=list)
     idle_timeout: int | None = None
+    compute_engine: bool | None = None  # whether they may be there
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,13 @@ class Inventory:
         }
 
     @property
+    def apis(self) -> set[str]:
+        personal = [names.COMPUTE_ENGINE] if self.personal and self.personal.compute_engine else []
+        return {names.TPU_API, *personal, *(each.api for each in self.slices.values() if each.api)}
+
+    @property
     def version(self) -> int:
-        return 2 if self.gke and self.gke.namespace else 1
+        return 2 if len(self.apis) > 1 or (self.gke and self.gke.namespace) else 1
 
     def to_output(self) -> dict[str, Any]:
         output = {"version": self.version, **to_output(self)}

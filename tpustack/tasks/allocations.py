@@ -1,11 +1,13 @@
 """Tasks for a slice of one's own."""
 
+import re
 import signal
 import sys
 import time
+from functools import partial
 from typing import NoReturn
 
-from tpustack import names
+from tpustack import catalog, names, offers
 from tpustack.clock import format_duration
 from tpustack.errors import ConfigError, TerminalClosed, TpustackError
 from tpustack.model import Slice
@@ -16,12 +18,13 @@ from tpustack.tasks import console
 from tpustack.tasks.base import seconds, select, task
 
 _MINE = "An allocation. Needed only if you have several."
+_API = "tpu or compute-engine. Defaults to tpu, the Cloud TPU API, for the types that it has."
 _BOOT_TIMEOUT_SECONDS = 1800
 
 
 @task(
-    tpu_type="Such as v5p-8. Needed only if the stack has several types, or none.",
-    zone="One zone, or several with commas to try in turn.",
+    tpu_type="Such as v5p-8, or several with commas. Needed only if the stack has several types, or none.",
+    zone="One zone, several with commas, or `any`, which starts with the cheapest.",
     tpu_name="What to call it. Defaults to your user name. A branch's name will do.",
     spot="Request spot capacity.",
     ttl="Its lifetime, from 1m to 21d. The cloud then deletes it, even with this machine off.",
@@ -32,6 +35,12 @@ _BOOT_TIMEOUT_SECONDS = 1800
     lease="Take an idle slice of the stack's Ray cluster if there is one.",
     allow_cross_region="Consent to a zone outside the region of the stack's buckets.",
     idle="Release it after this long idle, such as 1h, or never with 0. It then leases none.",
+    capacity="on-demand, spot, flex-start or reserved, or several with commas. It limits leases too.",
+    flex_start="The same as --capacity flex-start. The run time is --ttl.",
+    reservation="For `reserved`: the reservation's name.",
+    api=_API,
+    race="Queue every combination at once, and keep the first that is granted.",
+    max_price="Leave out what can cost more than this many dollars an hour.",
 )
 def allocate(
     stack: str | None = None,
@@ -47,25 +56,40 @@ def allocate(
     lease: bool = True,
     allow_cross_region: bool = False,
     idle: str | None = None,
+    capacity: str | None = None,
+    flex_start: bool = False,
+    reservation: str | None = None,
+    api: str | None = None,
+    race: bool = False,
+    max_price: str | None = None,
 ) -> int:
     """Get a slice for yourself: lease an idle one from Ray, or request a personal one."""
     from tpustack.runs.prepare import prepare
-    from tpustack.slices import allocations
+    from tpustack.slices import allocations, wishes
 
+    if bool(capacity) + spot + flex_start > 1:
+        raise ConfigError(
+            "Give one of --capacity, --spot and --flex-start. For two, write --capacity spot,flex-start."
+        )
+    capacities = wishes.listed(
+        "--capacity", names.FLEX_START if flex_start else capacity, wishes.one_of(offers.CAPACITIES)
+    )
+    if reservation and "reserved" not in capacities:
+        raise ConfigError("--reservation goes with --capacity reserved. Add that.")
+    types = wishes.listed("--tpu-type", tpu_type, lambda typed: catalog.accelerator(typed).name)
+    chosen_api, ceiling = _api(api), None if max_price is None else _dollars(max_price)
     lifetime, patience = allocations.checked_ttl(seconds("--ttl", ttl)), seconds("--timeout", timeout)
     typed_idle, selection = None if idle is None else seconds("--idle", idle), select(stack, tpu_name)
     directory, inventory = selection.directory, selection.stack.refresh()
     idle_timeout = allocations.idle_timeout(inventory, typed_idle)
-    tpu = allocations.tpu_type(inventory, tpu_type)
+    types, zones = types or [wishes.only_type(inventory)], wishes.listed("--zone", zone)
+    asked = wishes.Asked(types, capacities, zones, chosen_api, reservation, ceiling, allow_cross_region)
     name = allocations.free_name(inventory, selection.name or selection.stack.known.me.user)
-    zones = allocations.zones(inventory, tpu, zone)
-    if not allow_cross_region:
-        allocations.refuse_far_zones(inventory, zones)
-    lenders = allocations.lenders(inventory, tpu, zones if zone else None) if lease and not typed_idle else []
-    capacity = "spot" if spot else "on-demand"
+    lenders = asked.lenders(inventory) if lease and not typed_idle else []
+    options = partial(asked.wishes, inventory, lifetime, "spot" if spot else "on-demand")
     _notice_a_closed_terminal()
     mine = allocations.allocate(
-        directory, name, tpu, capacity, zones, lifetime, patience, lenders, idle_timeout
+        directory, name, options, lifetime, patience, lenders, idle_timeout, race=race
     )
     try:
         try:
@@ -118,6 +142,8 @@ def extend(stack: str | None = None, tpu_name: str | None = None, ttl: str = "8h
 
     lifetime, selection = allocations.checked_ttl(seconds("--ttl", ttl)), select(stack, tpu_name)
     directory, known = selection.directory, selection.stack.known
+    if declared := selection.stack.inventory.slices.get(str(selection.name)):
+        directory.tenure(declared).refuse_to_extend_flex_start()
     if not (chosen := allocations.choose(directory, selection.name, others_too=True)):
         directory.raise_if_expired(selection.name)
         raise ConfigError("There is no such allocation. Run `tpustack allocate`.")
@@ -129,11 +155,18 @@ def extend(stack: str | None = None, tpu_name: str | None = None, ttl: str = "8h
 
 @task(
     positional="node",
-    node="The TPU VM's name in Google Cloud.",
+    node="The name in Google Cloud of the TPU VM, or on Compute Engine of its instance group.",
+    api="tpu or compute-engine. By default it looks in both.",
     zone="Its zone. Defaults to the stack's.",
     tpu_name="What to call it. Defaults to its own name.",
 )
-def adopt(node: str, stack: str | None = None, zone: str | None = None, tpu_name: str | None = None) -> None:
+def adopt(
+    node: str,
+    stack: str | None = None,
+    zone: str | None = None,
+    tpu_name: str | None = None,
+    api: str | None = None,
+) -> None:
     """Run the inner loop on a TPU that was made by hand. tpustack never deletes it."""
     from tpustack.runs.prepare import prepare
     from tpustack.slices.allocations import free_name
@@ -142,9 +175,23 @@ def adopt(node: str, stack: str | None = None, zone: str | None = None, tpu_name
     selection = select(stack)
     inventory = selection.stack.refresh()
     name, zone = free_name(inventory, tpu_name or node), (zone or inventory.settings.zone).strip().lower()
-    found = adopted.adopt(selection.stack, name, node, zone)
+    found = adopted.adopt(selection.stack, name, node, zone, _api(api))
     prepare(selection, found, 120, with_sync=False, with_setup=False)
     _introduce(selection, found, "is adopted")
+
+
+def _api(typed: str | None) -> str | None:
+    from tpustack.slices.wishes import listed, one_of
+
+    if len(chosen := listed("--api", typed, one_of(offers.APIS))) > 1:
+        raise ConfigError("--api takes one of tpu and compute-engine.")
+    return chosen[0] if chosen else None
+
+
+def _dollars(typed: str) -> float:
+    if not (number := re.fullmatch(r"\$?(\d{1,9}(\.\d*)?)", typed.strip())):
+        raise ConfigError(f"--max-price takes dollars an hour, such as 25 or 12.50, not {typed[:20]}.")
+    return float(number[1])
 
 
 def _notice_a_closed_terminal() -> None:

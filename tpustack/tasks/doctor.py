@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from tpustack import parallel
+from tpustack import names, parallel
 from tpustack.backends import backend_of, google, login, project_api, quota
 from tpustack.backends.base import Rejected
 from tpustack.catalog import Accelerator
+from tpustack.config.gke import PoolConfig, WorkloadConfig
 from tpustack.config.stack import StackConfig
 from tpustack.errors import CloudError, TpustackError
 from tpustack.localcloud import daemon
@@ -19,6 +20,7 @@ from tpustack.transport import kubectl
 
 OK, WARNING, FAILED = "ok", "warning", "failed"
 
+_PREEMPTIBLE = ("spot", names.FLEX_START)  # which draw on the same quota
 _INSTALL = {
     "pulumi": "Install it from pulumi.com/docs/install.",
     "git": "Install it with your package manager.",
@@ -57,10 +59,12 @@ def examine(config: StackConfig) -> Iterator[Finding]:
     yield (credentials := _attempt(f"Credentials for {config.project}", partial(_check_project, cloud)))
     if credentials.result == OK:
         checks = {f"The {each} API": partial(_check_service, cloud, each) for each in config.services}
+        apis = {f"Slice {name}": each.other_api for name, each in config.slices.items()}
         for what, (tpu, zone) in config.placements.items():
-            checks[f"{what}: {tpu.name} in {zone}"] = partial(_check_offer, cloud, tpu, zone)
+            api = names.COMPUTE_ENGINE if not tpu.generation.has_tpu_api else apis.get(what)
+            checks[f"{what}: {tpu.name} in {zone}"] = partial(_check_offer, cloud, api, tpu, zone)
         for needed, sizes in _quota_needs(config).items():
-            checks[f"Quota {needed}"] = partial(_check_quota, cloud, needed, sizes)
+            checks[f"Quota {needed}"] = partial(_check_quota, cloud, needed, sizes, has_gke=bool(config.gke))
         for bucket in config.bucket_names:
             checks[f"The region of bucket {bucket}"] = partial(_check_bucket, cloud, config, bucket)
         yield from parallel.results(lambda name: _attempt(name, checks[name]), checks)
@@ -90,10 +94,10 @@ def _check_service(cloud: Cloud, service: str) -> None:
         )
 
 
-def _check_offer(cloud: Cloud, tpu: Accelerator, zone: str) -> None:
-    """The TPU API knows best. While it is off, Google's published list has to do."""
-    can_ask = google.is_enabled(cloud, "tpu")
-    backend, others = backend_of(cloud), f"Try one of {', '.join(tpu.generation.zones)}."
+def _check_offer(cloud: Cloud, api: str | None, tpu: Accelerator, zone: str) -> None:
+    """The API knows best. While it is off, Google's published list has to do."""
+    can_ask = google.is_enabled(cloud, "compute" if api == names.COMPUTE_ENGINE else "tpu")
+    backend, others = backend_of(cloud, api), f"Try one of {', '.join(tpu.generation.zones)}."
     try:
         if can_ask:
             backend.require_zone(zone)
@@ -110,18 +114,22 @@ def _quota_needs(config: StackConfig) -> dict[quota.Quota, list[int]]:
     needs = defaultdict(list)
     for slice_ in config.slices.values():
         if slice_.capacity != "reserved":
-            needed = quota.of_a_slice(slice_.type, config.zone_of(slice_), spot=slice_.capacity == "spot")
-            needs[needed].append(slice_.type.cores * slice_.count)
+            find = quota.of_compute_engine if slice_.other_api == names.COMPUTE_ENGINE else quota.of_a_slice
+            needed = find(slice_.type, config.zone_of(slice_), spot=slice_.capacity in _PREEMPTIBLE)
+            needs[needed].append(getattr(slice_.type, needed.unit) * slice_.count)
     if gke := config.gke:
         elsewhere = [each for each in gke.workloads.values() if not gke.runs_on_our_pools(each)]
-        for each in [*gke.pools.values(), *elsewhere]:
+        users: list[PoolConfig | WorkloadConfig] = [*gke.pools.values(), *elsewhere]
+        for each in users:
             if each.capacity != "reserved":
-                needed = quota.of_gke(each.type, config.zone_of(gke), spot=each.capacity == "spot")
+                needed = quota.of_compute_engine(
+                    each.type, config.zone_of(gke), spot=each.capacity in _PREEMPTIBLE
+                )
                 needs[needed].append(each.type.chips * each.count)
     return needs
 
 
-def _check_quota(cloud: Cloud, needed: quota.Quota, sizes: list[int]) -> None:
+def _check_quota(cloud: Cloud, needed: quota.Quota, sizes: list[int], *, has_gke: bool) -> None:
     page = f"console.cloud.google.com/iam-admin/quotas?project={cloud.project}"
     try:
         limit = needed.limit(cloud)
@@ -130,7 +138,7 @@ def _check_quota(cloud: Cloud, needed: quota.Quota, sizes: list[int]) -> None:
     if limit is None:
         raise _Advice(f"Google does not list it, so it was not checked. See {page}")
     if limit < sum(sizes):
-        takes_turns = needed.service == "compute" and limit >= max(sizes)  # GKE's pools can scale to zero
+        takes_turns = has_gke and needed.service == "compute" and limit >= max(sizes)  # pools scale to zero
         raise (_Advice if takes_turns else TpustackError)(
             f"The project has {limit} {needed.unit}, and the stack needs {sum(sizes)}. Ask for at least "
             f"{sum(sizes)} of {needed.service}.googleapis.com/{needed} at {page}"

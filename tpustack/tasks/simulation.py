@@ -30,11 +30,16 @@ def cause(event: str, selection: Selection, *, zone: str | None = None, fail: bo
     if event == "preemption":
         if isinstance(group, Head):
             raise ConfigError("Only a slice can be preempted. For the head, try `tpustack simulate reboot`.")
-        simulator.preempt(group.zone, group.cloud_name)
+        simulator.preempt(group.zone, group.cloud_name, group.api)
         return f"Slice {group.name} is preempted. `tpustack heal` replaces it."
     workers = choose_workers(selection.worker or "0", group)
     simulator.reboot(
-        group.zone, group.cloud_name, workers, is_head=isinstance(group, Head), broken=event == "failed-boot"
+        group.zone,
+        group.cloud_name,
+        workers,
+        is_head=isinstance(group, Head),
+        broken=event == "failed-boot",
+        api=getattr(group, "api", None),
     )
     rebooted = f"Rebooted worker {selection.worker or 0} of {group.name}"
     if event == "failed-boot":

@@ -103,6 +103,15 @@ def cost(stack: str | None = None, free_tpus: bool = False, json: bool = False) 
         print("This stack is local, so it costs nothing. That is its price on Google Cloud.")
 
 
+@task(positional="filter", filter="A type, a generation, a zone, a region or a way to pay. Defaults to all.")
+def types(filter: str | None = None, json: bool = False) -> None:
+    """List the TPU types, with their chips, hosts, memory, zones and prices. It needs no login or stack."""
+    from tpustack.tasks.type_table import format_offers, matching
+
+    found = matching(filter)
+    console.print_json(found) if json else print(format_offers(found))
+
+
 def _stack_before_up(stack: str | None) -> tuple[Path, str]:
     from tpustack.config.loading import stack_names
 
@@ -115,4 +124,4 @@ def _stack_before_up(stack: str | None) -> tuple[Path, str]:
     return workspace.project_dir, choices[0]
 
 
-TASKS = (init, demo, doctor, cost)
+TASKS = (init, demo, doctor, cost, types)

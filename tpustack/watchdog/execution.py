@@ -7,12 +7,15 @@ from collections.abc import Callable
 from functools import partial
 
 from tpustack import clock
-from tpustack.backends.phases import Failure, Phase
+from tpustack.backends.phases import Failure, Phase, how_it_died
 from tpustack.slices.verdict import Order, Verdict, Why, decide
 from tpustack.slices.watchdog_files import GIVEN_UP, RECOVERING, RESTING
 from tpustack.watchdog.google import Google, Json, NoAnswer, Refused
+from tpustack.watchdog.groups import Group
 from tpustack.watchdog.memory import Memory
-from tpustack.watchdog.slices import Report, Seen, Tpu, report_of_head
+from tpustack.watchdog.slices import Report, Seen, Tpu, report_of_vm
+
+Tended = Tpu | Group
 
 SETTINGS_VARIABLE = "TPUSTACK_WATCHDOG"
 _WORKING_SECONDS = 45  # an execution bills for a minute anyway
@@ -49,13 +52,18 @@ class Execution:
         self._memory.save()
         return problems
 
-    def delete(self, tpu: Tpu, why: Why, created: float) -> None:
+    def delete(self, tpu: Tended, why: Why, created: float) -> None:
         """As the gate does: by a last look, which must find the very request that was judged."""
         seen, order = tpu.look(), Order(tpu.zone, tpu.name, why, on_record=True)
         is_another = seen is not None and seen.created != created
         if decide(order, seen, self._settings["stackId"], claimed=is_another) is Verdict.DELETE:
             tpu.delete()
         self._is_midway = True
+
+    def _slice(self, api: str | None, zone: str, name: str) -> Tended:
+        if api == "compute-engine":
+            return Group(self._google, self._project, zone, name)
+        return Tpu(self._google, self._project, zone, name, (api or "v2").removeprefix("tpu-"))
 
     def _attempt(self, what: str, work: Callable[[], None]) -> None:
         try:
@@ -69,12 +77,12 @@ class Execution:
             if notes[name]["token"] != stored.get(name, {}).get("token"):
                 del notes[name]
         if (head := self._settings.get("head")) and self._is_first_round:
-            self._head = report_of_head(self._google, self._project, head)
+            self._head = report_of_vm(self._google, self._project, head)
         for name, each in stored.items():
             self._attempt(name, partial(self._tend, each, notes.setdefault(name, {"token": each["token"]})))
 
     def _tend(self, stored: Json, note: Json) -> None:
-        tpu = Tpu(self._google, self._project, stored["zone"], stored["name"])
+        tpu = self._slice(stored.get("api"), stored["zone"], stored["name"])
         seen = tpu.look()
         if seen is None:
             self._request_if_due(tpu, stored, note)
@@ -91,7 +99,7 @@ class Execution:
             if note.get("created") != seen.created or self._is_first_round:
                 note["mode"] = None
             if seen.phase is Phase.ACTIVE:
-                note.update(tries=0, refusals=0)
+                note.update(tries=0, refusals=0, ends=seen.ends)
                 self._give_back_if_idle(tpu, seen, stored, note)
 
     def _note_death(self, seen: Seen, stored: Json, note: Json) -> None:
@@ -100,9 +108,16 @@ class Execution:
         patience = stored["body"].get("queueingPolicy", {}).get("validUntilDuration", "infs")
         failure = seen.failure or Failure("Google gave no reason", may_pass=True)
         has_expired = "expired" in failure.message or self._google.now >= seen.created + float(patience[:-1])
-        if seen.was_ended_by_hand:
+        phase = (
+            how_it_died(seen.phase, self._google.now, ends)
+            if (ends := note.pop("ends", None))
+            else seen.phase
+        )
+        if phase is Phase.ENDED:
+            self._give_up(stored, note, "its run time is over")
+        elif seen.was_ended_by_hand:
             self._give_up(stored, note, "someone has deleted its hosts")
-        elif seen.phase is Phase.PREEMPTED:
+        elif phase is Phase.PREEMPTED:
             self._memory.tell(stored["name"], "was preempted")
         elif has_expired and "queueingPolicy" in stored["body"]:
             self._give_up(stored, note, "its queueDeadline has passed")
@@ -110,7 +125,7 @@ class Execution:
             self._back_off(stored, note, failure)
         self._memory.save()
 
-    def _request_if_due(self, tpu: Tpu, stored: Json, note: Json) -> None:
+    def _request_if_due(self, tpu: Tended, stored: Json, note: Json) -> None:
         is_wanted = bool(self._head and tpu.name in self._head.wanted)
         if note.get("mode") == RESTING and (is_wanted or not stored["idleTimeout"]):
             note.update(mode=RECOVERING, notBefore=0)
@@ -141,14 +156,14 @@ class Execution:
         note.update(mode=GIVEN_UP, why=why)
         self._memory.tell(stored["name"], f"is not requested again: {why}")
 
-    def _give_back_if_idle(self, tpu: Tpu, seen: Seen, stored: Json, note: Json) -> None:
+    def _give_back_if_idle(self, tpu: Tended, seen: Seen, stored: Json, note: Json) -> None:
         others = [self._head] if stored["inRay"] else []
         if stored["idleTimeout"] and self._is_idle(tpu, seen, stored["idleTimeout"], others):
             note.update(mode=RESTING, created=seen.created)
             self._memory.save()
             self._delete_if_still_idle(tpu, seen, stored["idleTimeout"], others, "was given back")
 
-    def _is_idle(self, tpu: Tpu, seen: Seen, timeout: int, others: list[Report | None]) -> bool:
+    def _is_idle(self, tpu: Tended, seen: Seen, timeout: int, others: list[Report | None]) -> bool:
         if not self._is_first_round:
             return False
         reports = [*tpu.reports(seen), *others]
@@ -160,7 +175,7 @@ class Execution:
         return not is_wanted and all(each and each.idle >= timeout for each in reports)
 
     def _delete_if_still_idle(
-        self, tpu: Tpu, seen: Seen, timeout: int, others: list[Report | None], outcome: str
+        self, tpu: Tended, seen: Seen, timeout: int, others: list[Report | None], outcome: str
     ) -> None:
         if self._is_idle(tpu, seen, timeout, others):
             self.delete(tpu, Why.IDLE, seen.created)
@@ -184,9 +199,10 @@ class Execution:
             self._attempt(name, tend)
 
     def _tend_allocation(self, job: str, record: Json) -> None:
-        tpu = Tpu(self._google, self._project, record["zone"], record["cloudName"])
+        tpu = self._slice(record.get("api"), record["zone"], record["cloudName"])
         seen, note = tpu.look(), self._memory.notes.setdefault(tpu.name, {})
         if seen is None and note.get("mode") == RESTING:  # until now, its deadline had to stay
+            tpu.tidy()
             self._google.find("cloudscheduler", f"/v1/{job}", "DELETE")
         elif seen and seen.phase is Phase.ACTIVE and self._is_idle(tpu, seen, record["idle"], []):
             note["mode"] = RESTING

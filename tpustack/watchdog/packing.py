@@ -10,11 +10,12 @@ from tpustack.watchdog.google import Json
 
 _MODULES = (
     "clock.py",
+    "backends/groups.py",
     "backends/phases.py",
     "backends/tpu_states.py",
     "slices/verdict.py",
     "slices/watchdog_files.py",
-    *(f"watchdog/{name}.py" for name in ("execution", "google", "memory", "slices")),
+    *(f"watchdog/{name}.py" for name in ("execution", "google", "groups", "memory", "slices")),
 )
 _UNPACK = """
 import base64, json, os, pathlib, sys, tempfile, zlib

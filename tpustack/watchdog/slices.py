@@ -24,7 +24,8 @@ class Seen:
     failure: Failure | None
     was_ended_by_hand: bool
     may_yet_vanish: bool
-    nodes: list[Json | None]
+    nodes: list[Json | None]  # or on Compute Engine, the group's members
+    ends: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class Report:
 
 
 class Tpu:
-    def __init__(self, google: Google, project: str, zone: str, name: str) -> None:
+    def __init__(self, google: Google, project: str, zone: str, name: str, version: str = "v2") -> None:
+        self._version = version
         self._google, self._project, self.zone, self.name = google, project, zone, name
-        self._parent = f"/v2/projects/{project}/locations/{zone}"
+        self._parent = f"/{version}/projects/{project}/locations/{zone}"
         self._path = f"{self._parent}/queuedResources/{name}"
 
     def look(self) -> Seen | None:
@@ -50,7 +52,7 @@ class Tpu:
             was_ended_by_hand=message.get("state", {}).get("stateInitiator") == "USER",
             may_yet_vanish=message.get("state", {}).get("state") == "CREATING",
             nodes=[],
-            **tpu_states.standing(message, self._project),
+            **tpu_states.standing(message, self._project, self._google.now),
         )
         if seen.phase is not Phase.ACTIVE:
             return seen
@@ -60,7 +62,7 @@ class Tpu:
         there = [node for node in nodes if node]
         owner = seen.owner or next((node.get("labels", {}).get(OWNER_LABEL) for node in there), None)
         phase = Phase.PREEMPTED if any(map(tpu_states.is_lost, there)) else seen.phase
-        return replace(seen, owner=owner, phase=phase, nodes=nodes)
+        return replace(seen, owner=owner, phase=phase, nodes=nodes, ends=tpu_states.end_of(there))
 
     def request(self, body: Json) -> Failure | None:
         """Returns once the request is accepted, or with why it was refused. Otherwise raises NoAnswer."""
@@ -77,7 +79,7 @@ class Tpu:
             state = (self._google.find("tpu", self._path) or {}).get("state", {}).get("state", "CREATING")
             if state != "CREATING":  # until then, it can still fail and vanish
                 return None
-            if error := self._google.call("GET", "tpu", f"/v2/{operation['name']}").get("error"):
+            if error := self._google.call("GET", "tpu", f"/{self._version}/{operation['name']}").get("error"):
                 return tpu_states.failure(error.get("message", ""), self._project, error.get("code", 0))
         raise NoAnswer(f"The request for {self.name} has not been accepted yet.")
 
@@ -89,6 +91,9 @@ class Tpu:
             if refusal.http_status not in (400, 409):  # not in the state that it is in now
                 raise
 
+    def tidy(self) -> None:
+        """A deleted request leaves nothing."""
+
     def reports(self, seen: Seen) -> list[Report | None]:
         """One for each host. None is a host that is silent."""
         found: list[Report | None] = []
@@ -97,7 +102,7 @@ class Tpu:
             try:
                 if node:
                     reply = self._google.call(
-                        "POST", "tpu", f"/v2/{node['name']}:getGuestAttributes", _REPORT
+                        "POST", "tpu", f"/{self._version}/{node['name']}:getGuestAttributes", _REPORT
                     )
                     answers = reply.get("guestAttributes", [])
             except (Refused, NoAnswer):
@@ -108,8 +113,8 @@ class Tpu:
         return found
 
 
-def report_of_head(google: Google, project: str, head: Json) -> Report | None:
-    path = f"/compute/v1/projects/{project}/zones/{head['zone']}/instances/{head['name']}/getGuestAttributes"
+def report_of_vm(google: Google, project: str, vm: Json) -> Report | None:
+    path = f"/compute/v1/projects/{project}/zones/{vm['zone']}/instances/{vm['name']}/getGuestAttributes"
     try:
         return _report_in(google.call("GET", "compute", path, None, **_REPORT), google.now)
     except (Refused, NoAnswer):

@@ -130,7 +130,7 @@ def submitted_on(
         "setup": workspace.setup if workspace.has_setup else "",
         "folder": f"workspaces/{paths.short_hash(user, workspace.root)}",
         "cwd": str(workspace.cwd.relative_to(workspace.root)),
-        "type": slices[0].type,
+        "type": slices[0].accelerator.ray_name,
         "slices": [_described(each) for each in slices],
         "demand": whole_slice if slices[0].autoscales else None,
         "grace": workspace.stop_grace,

@@ -1,6 +1,6 @@
 """A TPU that was made by hand, so that the inner loop can use it. Nothing here, or anywhere, deletes it."""
 
-from tpustack import catalog, names
+from tpustack import catalog, names, offers
 from tpustack.backends import backend_of
 from tpustack.backends.base import Request
 from tpustack.errors import ConfigError, TpustackError
@@ -33,14 +33,18 @@ class Adopted(Tenure):
         )
 
 
-def adopt(stack: Stack, name: str, cloud_name: str, zone: str) -> Slice:
+def adopt(stack: Stack, name: str, cloud_name: str, zone: str, api: str | None = None) -> Slice:
+    """With no `api`, it looks in the Cloud TPU API first."""
     inventory, taken = stack.inventory, stack.known.read().get(name)
     if taken and (taken.tenure, taken.cloud_name) != (names.ADOPTED, cloud_name):
         raise ConfigError(f"{name} is {taken.owner}'s {taken.type} already. Pick another --tpu-name.")
-    if not (found := backend_of(inventory.cloud).get_made_by_hand(zone, cloud_name)):
+    for each in [api] if api else offers.APIS:
+        if found := backend_of(inventory.cloud, each).get_made_by_hand(zone, cloud_name):
+            break
+    if not found:
         raise ConfigError(
-            f"There is no TPU VM {cloud_name} in {zone} of {inventory.project}. "
-            f"`gcloud compute tpus tpu-vm list --zone {zone}` lists them."
+            f"There is no TPU VM or instance group {cloud_name} in {zone} of {inventory.project}. See "
+            f"`gcloud compute tpus tpu-vm list --zone {zone}`, and `gcloud compute instance-groups list`."
         )
     if found.owner == inventory.stack_id:
         ours = found.spec.labels[names.NAME_LABEL]
@@ -49,7 +53,9 @@ def adopt(stack: Stack, name: str, cloud_name: str, zone: str) -> Slice:
         tpu = catalog.accelerator(found.spec.accelerator_type)
     except ValueError as error:
         raise ConfigError(f"{cloud_name} cannot be adopted. {error}") from None
-    adopted = Slice(name, cloud_name, zone, tpu.name, tenure=names.ADOPTED, user=stack.known.me.user)
+    adopted = Slice(
+        name, cloud_name, zone, tpu.name, tenure=names.ADOPTED, api=found.spec.api, user=stack.known.me.user
+    )
     stack.known.add(adopted)
     if not stack.known.is_saved:
         raise TpustackError(

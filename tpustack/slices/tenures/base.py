@@ -1,10 +1,12 @@
 """What every tenure can be asked."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from dataclasses import replace
 
+from tpustack import clock, names, paths
 from tpustack.backends import backend_of, google
 from tpustack.backends.base import Backend, Request
+from tpustack.backends.phases import Phase, how_it_died
 from tpustack.errors import ConfigError, NotReady, SliceLost, TpustackError
 from tpustack.model import Route, Slice
 from tpustack.slices import requests
@@ -21,6 +23,7 @@ class Tenure(ABC):
 
     def __init__(self, stack: Stack, slice_: Slice) -> None:
         self.stack, self.group = stack, slice_
+        self.ends: float | None = None
 
     @classmethod
     def allocations(cls, stack: Stack) -> tuple[list[Slice], Silent]:
@@ -47,9 +50,9 @@ class Tenure(ABC):
     def wake(self) -> None:  # noqa: B027
         """Brings up hosts that exist only while they are used."""
 
-    @cached_property
+    @property
     def backend(self) -> Backend:
-        return backend_of(self.stack.inventory.cloud)
+        return backend_of(self.stack.inventory.cloud, self.group.api)
 
     def request(self) -> Request | None:
         return requests.find(
@@ -62,14 +65,44 @@ class Tenure(ABC):
 
     def require_granted(self) -> None:
         """Raises SliceLost, or NotReady while it is queued."""
-        request = self.request()
+        request = self._with_its_end(self.request())
+        if request and request.phase is Phase.ENDED:
+            raise SliceLost(
+                f"The run time of flex-start slice {self.group.name} is over, so Google has taken it back, "
+                f"and it no longer bills. {self.remedy}",
+                state=request.summary,
+            )
         if request is None or request.phase.is_dead:
             if self.group.deadline and self.group.has_expired(google.now()):
                 raise SliceLost.expired(self.group.name)
             state = request.summary if request else "deleted"
             raise SliceLost(f"Slice {self.group.name} is lost: {state}. {self.remedy}", state=state)
         if request.phase.is_pending:
-            raise NotReady(self.group.name, request.phase)
+            raise NotReady(self.group.name, request.summary)
+
+    def refuse_to_extend_flex_start(self) -> None:
+        if self.group.capacity == names.FLEX_START:
+            ends = (request := self.request()) and request.ends
+            left = f" It has {clock.format_duration(ends - google.now())} left." if ends else ""
+            raise ConfigError(
+                f"{self.group.name} is flex-start, and Google cannot change the run time that it was "
+                f"requested with.{left} Save a checkpoint, and ask for another slice before it ends."
+            )
+
+    def _with_its_end(self, request: Request | None) -> Request | None:
+        """The cloud tells when a run time is over only until it is, so this machine keeps that."""
+        if not (request and self.group.capacity == names.FLEX_START):
+            return request
+        file = self.stack.folder / f"{self.group.name}.ends"
+        if request.ends:
+            self.ends = request.ends
+            paths.write_cache(file, [request.created, request.ends])
+        created, ends = paths.read_cache(file) or (None, None)
+        return (
+            replace(request, phase=how_it_died(request.phase, google.now(), ends))
+            if created == request.created
+            else request
+        )
 
     def routes(self, public_key: str) -> list[Route]:
         self.require_granted()

@@ -6,19 +6,20 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from tpustack import catalog, clock, names
+from tpustack import clock, names
 from tpustack.backends import google
-from tpustack.backends.base import Failure, Phase, Rejected, Request, SliceSpec
-from tpustack.config import startup
-from tpustack.errors import CloudError, ConfigError, SliceLost, TerminalClosed, TpustackError
+from tpustack.backends.base import Failure, Phase, Rejected, Request
+from tpustack.errors import CloudError, ConfigError, NotReady, SliceLost, TerminalClosed, TpustackError
 from tpustack.model import Slice
 from tpustack.slices.records import Record, Records
 from tpustack.slices.tenures.base import Silent, Tenure
+from tpustack.slices.tenures.personal_spec import spec_for
+from tpustack.slices.wishes import Wish, name_each
 from tpustack.state.engine import PulumiState
 from tpustack.state.stack import Stack
 from tpustack.text import without_repeats
 
-_RETRY_PAUSE_SECONDS = 30
+RETRY_PAUSE_SECONDS = 30
 _EXPIRY_GRACE_SECONDS = 120  # for the cloud to fail a request whose queue deadline has passed
 
 
@@ -40,7 +41,9 @@ def records_of(stack: Stack) -> Records:
 def require_guard(stack: Stack, state: PulumiState) -> None:
     """Only the guard keeps `destroy` from pulling the stack from under a personal slice."""
     region = state.guard and state.guard.get("personal", True) and state.guard["schedulerRegion"]
-    if state.is_guard_changing or region != stack.inventory.settings.scheduler_region:
+    settings = stack.inventory.settings
+    lacks_groups = settings.compute_engine and not (state.guard or {}).get("computeEngine")
+    if state.is_guard_changing or lacks_groups or region != settings.scheduler_region:
         raise ConfigError(
             f"Stack {stack.name} is being changed or destroyed, or that was interrupted. "
             "Nothing was allocated. Let `pulumi up` finish first."
@@ -48,6 +51,8 @@ def require_guard(stack: Stack, state: PulumiState) -> None:
 
 
 class Personal(Tenure):
+    is_racing = False
+
     def __init__(self, stack: Stack, slice_: Slice) -> None:
         super().__init__(stack, slice_)
         self._report = without_repeats(stack.report)
@@ -63,12 +68,12 @@ class Personal(Tenure):
     def identity(self) -> str:
         return names.identity(self.stack.inventory.stack_id, self.group.cloud_name)
 
-    def allocate(self, zones: list[str], ttl: int, timeout: int) -> Slice:
+    def allocate(self, wishes: list[Wish], ttl: int, timeout: int) -> Slice:
         """Returns once the slice is granted. If it fails or is interrupted, it releases what it asked for."""
         try:
-            self._obtain([], zones, ttl, timeout)
+            self._obtain([], wishes, ttl, timeout)
             with suppress(CloudError):  # the slice matters more than the time that it spent in the queue
-                self.extend(ttl)
+                self._last_for(ttl)
             return self.group
         except TerminalClosed:
             if (request := self.group.cloud_name and self.request()) and request.phase.is_granted:
@@ -80,6 +85,10 @@ class Personal(Tenure):
             raise
 
     def extend(self, ttl: int) -> Slice:
+        self.refuse_to_extend_flex_start()
+        return self._last_for(ttl)
+
+    def _last_for(self, ttl: int) -> Slice:
         live = self._live()
         deadline = int(max(google.now() + ttl, *(each.slice.deadline or 0 for each in live)))
         # Listed again each time, because a `heal` may have added a successor, or a `release` have come first.
@@ -99,7 +108,7 @@ class Personal(Tenure):
         if any(request and not request.phase.is_dead for request in requests):
             return False
         self._settled |= {request.spec.name for request in requests if request}
-        self._obtain(live, [live[-1].slice.zone], 0, timeout)
+        self._obtain(live, [Wish.of(live[-1].slice)], 0, timeout)
         self.stack.known.add(self.group)
         return True
 
@@ -120,56 +129,64 @@ class Personal(Tenure):
         return [each for each in self._records.all() if each.slice.allocation_id == self.group.allocation_id]
 
     def _live(self) -> list[Record]:
-        if live := [record for record in self._all() if record.is_live]:
+        live = [record for record in self._all() if record.is_live]
+        if (
+            any(record.is_racing for record in live) and not self.is_racing
+        ):  # or all could get a long deadline
+            raise NotReady(self.group.name, "still in a race, which `tpustack release` ends")
+        if live:
             return live
         raise SliceLost(f"{self.group.name} was released, or has expired. Run `tpustack allocate`.")
 
-    def _obtain(self, old: list[Record], zones: list[str], ttl: int, timeout: int) -> None:
-        """Goes round the zones until one grants it, the time is up, or every zone has refused for good."""
-        untried, again, refusals = list(zones), list[str](), list[str]()
+    def _obtain(self, old: list[Record], wishes: list[Wish], ttl: int, timeout: int) -> None:
+        """Goes round the wishes until one is granted, the time is up, or each was refused for good."""
+        untried, again, refusals, labels = list(wishes), list[Wish](), list[str](), name_each(wishes)
         give_up_at = clock.monotonic() + timeout
         while True:
             share = timeout / (len(untried) + len(again))
-            zone = untried.pop(0)
+            wish = untried.pop(0)
             try:
-                self.backend.require_zone(zone)  # first, or its record could never be shown to be spent
-                old = [self._succeed(old, zone) if old else self._claim_name(zone, ttl)]
-                return self._await_grant(min(share, give_up_at - clock.monotonic()))
+                self._require_zone(wish)
+                old = [self._succeed(old, wish) if old else self._claim_name(wish, ttl)]
+                return self._await_grant(labels[wish], min(share, give_up_at - clock.monotonic()), ttl)
             except Rejected as rejection:
-                self._report(f"{zone}: {rejection}")
+                self._report(f"{labels[wish]}: {rejection}")
                 if rejection.failure.may_pass:
-                    again.append(zone)
+                    again.append(wish)
                 else:
-                    holders = self._quota_holders(zone) if rejection.failure.is_quota else ""
-                    refusals.append(f"{zone}: {rejection}{holders}")
+                    holders = self._quota_holders(wish.zone) if rejection.failure.is_quota else ""
+                    refusals.append(f"{labels[wish]}: {rejection}{holders}")
             if not (untried or again):
                 raise CloudError("\n".join(refusals))
             if not untried:
                 untried, again = again, []
-                clock.sleep(max(min(_RETRY_PAUSE_SECONDS, give_up_at - clock.monotonic()), 0))
+                clock.sleep(max(min(RETRY_PAUSE_SECONDS, give_up_at - clock.monotonic()), 0))
             if clock.monotonic() >= give_up_at:
-                waited = f"No {self.group.type} was granted in {clock.format_duration(timeout)}."
-                raise CloudError("\n".join([*refusals, f"{waited} Try a longer --timeout, or other zones."]))
+                raise timed_out(wishes, timeout, refusals)
             if old:  # with the deadline as it is now
                 old = [
                     each for each in self._live() if each.slice.cloud_name == old[-1].slice.cloud_name
                 ] or old
 
-    def _claim_name(self, zone: str, ttl: int) -> Record:
+    def _require_zone(self, wish: Wish) -> None:
+        """Before its record is made, which could otherwise never be shown to be spent."""
+        self._records.gates(wish.api).backend.require_zone(wish.zone)
+
+    def _claim_name(self, wish: Wish, ttl: int) -> Record:
         """Adds the record, then looks for rivals and the guard, so of two racers at most one goes on."""
         for _ in range(5):
             if rivals := self._records.live(self.group.name):
                 raise NameTaken(self.group.name, rivals[0].slice)
-            if record := self._add_unopposed([], zone, google.now() + ttl):
+            if record := self._add_unopposed([], wish, google.now() + ttl):
                 self._settled.add(record.slice.cloud_name)
                 require_guard(self.stack, self.stack.read_state())
                 return record
             clock.sleep(random.uniform(0.1, 2))
         raise NameTaken(self.group.name)
 
-    def _succeed(self, old: list[Record], zone: str) -> Record:
+    def _succeed(self, old: list[Record], wish: Wish) -> Record:
         """The successor is on record before its predecessors go, so a `release` cannot miss both."""
-        if not (record := self._add_unopposed(old, zone, max(each.slice.deadline or 0 for each in old))):
+        if not (record := self._add_unopposed(old, wish, max(each.slice.deadline or 0 for each in old))):
             raise SliceLost(
                 f"{self.group.name} was released, has expired, or is being changed by someone else."
             )
@@ -177,15 +194,15 @@ class Personal(Tenure):
             self._retire(each)
         return record
 
-    def _add_unopposed(self, old: list[Record], zone: str, deadline: float) -> Record | None:
+    def _add_unopposed(self, old: list[Record], wish: Wish, deadline: float) -> Record | None:
         """A cloud name is requested once and never again, so an old deadline never hits a newer slice."""
         settings = self.stack.inventory.settings
         stem = f"{settings.name_prefix}-{self.group.name}"[:50].rstrip("-")
         self.group = replace(
-            self.group, zone=zone, cloud_name=f"{stem}-{secrets.token_hex(4)}", deadline=int(deadline)
+            self.group, **vars(wish), cloud_name=f"{stem}-{secrets.token_hex(4)}", deadline=int(deadline)
         )
         self._recorded.add(self.group.cloud_name)
-        record = self._records.add(self.group, settings.expiry_account)
+        record = self._records.add(self.group, settings.expiry_account, is_racing=self.is_racing)
         now, expected = (
             {(each.slice.cloud_name, each.slice.deadline) for each in records}
             for records in (self._records.live(self.group.name), [record, *old])
@@ -194,17 +211,20 @@ class Personal(Tenure):
             self._records.remove(record.slice)
         return record if now == expected else None
 
-    def _await_grant(self, patience: float) -> None:
-        """Raises Rejected if this zone does not grant it."""
+    def _ask_cloud(self, patience: float, ttl: float) -> None:
+        self._settled.discard(cloud_name := self.group.cloud_name)
+        try:
+            self.backend.create(spec_for(self.stack.inventory, self.group, patience, ttl))
+        except Rejected:
+            self._settled.add(cloud_name)
+            raise
+        self._settled.add(cloud_name)
+
+    def _await_grant(self, label: str, patience: float, ttl: int) -> None:
+        """Raises Rejected if it is not granted."""
         slice_, left = self.group, (self.group.deadline or 0) - google.now()
         patience = max(min(patience, left), 1)
-        self._settled.discard(slice_.cloud_name)
-        try:
-            self.backend.create(self._spec(int(patience)))
-        except Rejected:
-            self._settled.add(slice_.cloud_name)
-            raise
-        self._settled.add(slice_.cloud_name)
+        self._ask_cloud(patience, ttl or left)
         for waited in clock.attempts(left):
             try:
                 is_wanted, request = self._records.claim(slice_.cloud_name), self.request()
@@ -214,10 +234,10 @@ class Personal(Tenure):
             if not is_wanted:  # our request may have come after the release
                 self._records.clear(slice_)
                 break
-            if (phase := _phase_unless_failed(request, overdue=waited - patience)) is Phase.ACTIVE:
+            if (request := unless_failed(request, overdue=waited - patience)).phase is Phase.ACTIVE:
                 return
             minutes = f" for {clock.format_duration(waited // 60 * 60)}" if waited >= 60 else ""
-            self._report(f"{slice_.zone}: {phase}{minutes}")
+            self._report(f"{label}: {request.summary}{minutes}")
         raise SliceLost(f"{slice_.name} was released, or has expired, before it was granted.")
 
     def _give_up(self) -> None:
@@ -247,36 +267,6 @@ class Personal(Tenure):
         ]
         return "\nThese hold quota there:" + "".join(lines) if lines else ""
 
-    def _spec(self, patience: int) -> SliceSpec:
-        settings, slice_ = self.stack.inventory.settings, self.group
-        tpu = catalog.accelerator(slice_.type)
-        setup = startup.HostSetup(
-            self.identity,
-            settings.python_version,
-            tpu,
-            packages=settings.packages,
-            apt_packages=settings.apt_packages,
-            reports_idleness=bool(slice_.idle_timeout),
-        )
-        return SliceSpec(
-            name=slice_.cloud_name,
-            zone=slice_.zone,
-            accelerator_type=slice_.type,
-            capacity=slice_.capacity,
-            queue_deadline_seconds=patience,
-            service_account=settings.service_account,
-            network=settings.network,
-            subnetwork=settings.subnets.get(names.region_of(slice_.zone)),
-            tags=settings.network_tags,
-            labels={
-                names.OWNER_LABEL: self.stack.inventory.stack_id,
-                names.NAME_LABEL: slice_.name,
-                names.KIND_LABEL: names.PERSONAL,
-                names.USER_LABEL: str(slice_.user),
-            },
-            metadata={**settings.login_metadata, startup.SCRIPT_KEY: startup.render(setup)},
-        )
-
 
 def finish_releases(stack: Stack, name: str | None) -> list[str]:
     """Deletes what is left of the named allocation, or the user's, after its deadline or a broken release."""
@@ -293,12 +283,20 @@ def finish_releases(stack: Stack, name: str | None) -> list[str]:
     return sorted({record.slice.name for record in spent})
 
 
-def _phase_unless_failed(request: Request | None, overdue: float) -> Phase:
-    if request is None:
+def timed_out(wishes: list[Wish], timeout: int, refusals: list[str]) -> CloudError:
+    types = " or ".join(dict.fromkeys(wish.type for wish in wishes))
+    waited = f"No {types} was granted in {clock.format_duration(timeout)}."
+    return CloudError("\n".join([*refusals, f"{waited} Try a longer --timeout, or other zones."]))
+
+
+def unless_failed(request: Request | None, overdue: float) -> Request:
+    if request is None or request.phase is Phase.GONE:
         raise Rejected(Failure("The request was deleted.", may_pass=False))
     if request.phase.is_dead:
         failure = request.failure or Failure(f"It was {request.phase}.", may_pass=True)
         raise Rejected(replace(failure, may_pass=failure.may_pass or overdue >= 0))
-    if request.phase is Phase.QUEUED and overdue > _EXPIRY_GRACE_SECONDS:
-        raise Rejected(Failure("It is still queued.", may_pass=True))
-    return request.phase
+    if request.phase is Phase.QUEUED and overdue > _EXPIRY_GRACE_SECONDS * (
+        request.spec.api != names.COMPUTE_ENGINE
+    ):
+        raise Rejected(Failure(f"It is still {request.summary}.", may_pass=True))
+    return request

@@ -35,13 +35,14 @@ def read_job() -> Json:
 
 
 def _login_variables() -> dict[str, str]:
-    """In a pod, libtpu needs the container's variables. The raylet has them without those of a task."""
+    """In a pod, libtpu needs the container's variables. `ray start` has them without Ray's additions."""
     found = {name: os.environ[name] for name in _OF_A_LOGIN if name in os.environ}
     if not layout.IS_POD:
         return found
     import psutil  # Ray brings its own
 
-    return {**next(each for each in psutil.Process().parents() if each.name() == "raylet").environ(), **found}
+    raylet = next(each for each in psutil.Process().parents() if each.name() == "raylet")
+    return {**raylet.parent().environ(), **found}
 
 
 class Host:

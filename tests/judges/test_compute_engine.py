@@ -1,0 +1,88 @@
+"""TPU7x and flex-start on the real engine, with real hosts and Ray. One story, in order."""
+
+import json
+
+import pytest
+
+from tests.support.engine import Project
+from tpustack.backends import backend_of
+from tpustack.localcloud.control import Simulator
+from tpustack.model import Cloud
+
+DEV = {"type": "tpu7x-16", "zone": "us-central1-c", "capacity": "flex-start", "runFor": "2d"}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    with Project(tmp_path_factory.mktemp("tpu7x"), "local") as project:
+        project.configure({"tpustack:slices": {"dev": DEV}, "tpustack:personal": {"computeEngine": True}})
+        project.up()
+        yield project
+
+
+@pytest.fixture(scope="module")
+def repo(project):
+    with project.workspace() as repo:
+        yield repo
+
+
+def all_reduce(repo):
+    printed = repo.execute(
+        "echo $TPUSTACK_WORKER is $TPU_WORKER_ID; python examples/all_reduce.py", "--worker", "all"
+    )
+    for worker in range(2):
+        assert f"[{worker}] {worker} is {worker}" in printed.stdout
+        assert f"[{worker}] 16 devices, 8 here" in printed.stdout
+
+
+def test_it_comes_up_in_ray_with_its_time_left_and_runs_on_every_host(project, repo):
+    repo.run("wait", "--timeout", "3m")
+    assert "dev stack tpu7x-16 us-central1-c active 2/2 - 1d23h $48.00" in " ".join(
+        repo.run("status").stdout.split()
+    )
+    all_reduce(repo)
+    assert "[1] job" in repo.run("submit", "--on", "tpu7x-16", "--cmd", "echo job").stdout
+    assert "cannot change the run time" in repo.run("extend", "--tpu-name", "dev", status=2).stderr
+    project.pulumi("preview", "--refresh", "--expect-no-changes")
+
+
+def test_a_preempted_one_is_healed(repo):
+    repo.run("simulate", "preemption")
+    assert "lost: preempted" in repo.execute("true", status=76).stderr
+    repo.run("heal")
+    all_reduce(repo)
+
+
+def test_a_race_gives_a_personal_slice_and_status_says_what_a_queued_one_lacks(project, repo):
+    simulator = Simulator(Cloud("local-project", project.inventory()["localFolder"]))
+    simulator.settings(group_quota=12)
+    flags = [
+        "--tpu-type",
+        "V6E-16,v6e-4",
+        "--api",
+        "compute-engine",
+        "--zone",
+        "us-central1-b",
+        "--race",
+        "--detach",
+    ]
+    printed = repo.run("allocate", "--flex-start", "--tpu-name", "mine", *flags).stderr
+    assert "v6e-16 (flex-start) in us-central1-b: queued (no quota)" in printed
+    assert repo.execute("ls $TPUSTACK_ROOT/dev | wc -l").stdout == "4\n"
+    rows = {row["name"]: row for row in json.loads(repo.run("status", "--json").stdout)}
+    assert (rows["mine"]["type"], rows["mine"]["ends"]) == (
+        "v6e-4",
+        pytest.approx(rows["mine"]["deadline"], abs=60),
+    )
+    repo.run("release")
+
+
+def test_destroy_leaves_no_part_behind(project, repo):
+    project.configure({"tpustack:slices": None})
+    project.up()
+    assert (
+        backend_of(Cloud("local-project", project.inventory()["localFolder"]), "compute-engine").requests()
+        == []
+    )
+    project.destroy()
+    assert project.resources() == []

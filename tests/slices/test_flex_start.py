@@ -1,0 +1,62 @@
+import pytest
+
+from tests.support.team import DAY, HOUR, Team
+from tpustack import names
+from tpustack.errors import ConfigError, SliceLost
+
+FLEX_START = {"capacity": "flex-start", "runForSeconds": HOUR}
+
+
+@pytest.fixture(params=[False, True], ids=["one answer", "the other"])
+def cloud(cloud, request):
+    cloud.settings.v2_hides_flex_start = cloud.settings.ended_groups_fail = request.param
+    return cloud
+
+
+@pytest.fixture(params=[names.TPU_ALPHA_API, names.COMPUTE_ENGINE])
+def team(cloud, request):
+    return Team(cloud, has_watchdog=True, api=request.param)
+
+
+def look(laptop):
+    """The seconds that are left."""
+    with laptop.task() as directory:
+        (tenure := directory.tenure(directory.resolve("dev"))).require_granted()
+        return tenure.ends - laptop.team.cloud.time
+
+
+@pytest.mark.parametrize("tpu", ["v6e-4", "v6e-16"])
+def test_the_time_left_is_known_and_its_end_is_no_preemption(cloud, team, tpu):
+    team.up(dev={**FLEX_START, "acceleratorType": tpu, "recover": True})
+    cloud.settle()
+    assert look(team.laptop()) == pytest.approx(HOUR, abs=60)
+    team.watchdog.run_for(HOUR / 2)
+    cloud.settle(HOUR)
+    with pytest.raises(SliceLost, match="run time of flex-start slice dev is over"):
+        look(team.laptop())
+    team.watchdog.run_for(600)
+    assert (cloud.names(), team.watchdog.activity().notes["s-dev"]["why"]) == ([], "its run time is over")
+    assert team.laptop().heal("dev")
+    team.destroy()
+    assert (cloud.names(), cloud.world.groups.parts) == ([], {})
+
+
+def test_a_preemption_after_a_long_queue_is_still_a_preemption(cloud, team):
+    cloud.settings.stockouts = {"*": "queue"}
+    laptop = team.up(dev=FLEX_START).laptop()
+    cloud.settle(DAY)
+    cloud.settings.stockouts = {}
+    cloud.settle()
+    look(laptop)
+    cloud.preempt()
+    with pytest.raises(SliceLost, match="lost: preempted"):
+        look(laptop)
+
+
+def test_a_personal_one_cannot_be_extended_and_is_released(cloud, team):
+    laptop = team.up().laptop()
+    laptop.allocate(capacity="flex-start", ttl=2 * HOUR)
+    with pytest.raises(ConfigError, match=r"cannot change the run time.* It has (2h|1h59m) left"):
+        laptop.extend(DAY)
+    laptop.release()
+    assert (cloud.names(), cloud.jobs()) == ([], [])

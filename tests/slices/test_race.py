@@ -1,0 +1,85 @@
+import pytest
+
+from tests.support.fake_cloud import ZONE, Killed
+from tests.support.team import DAY, HOUR, Team
+from tpustack import names
+from tpustack.errors import CloudError, NotReady, SliceLost
+from tpustack.slices.tenures.race import ENTRY_SECONDS
+
+ZONES = [ZONE, "us-east5-b", "us-east1-d"]
+
+
+@pytest.fixture(params=[None, names.COMPUTE_ENGINE])
+def team(cloud, request):
+    cloud.settings.stockouts = {"*": "queue"}
+    return Team(cloud, api=request.param).up()
+
+
+def after(cloud, seconds, action):
+    """At the first call from then on."""
+    due = cloud.time + seconds
+
+    def hook(call, send):
+        if cloud.time >= due:
+            cloud.once("", action)
+        return send()
+
+    cloud.hook = hook
+
+
+def test_all_wait_at_once_for_longer_than_their_deadlines_and_only_the_winner_stays(cloud, team):
+    def grant_the_last():
+        assert len(cloud.names()) == 3
+        assert all(each.deadline <= cloud.time + ENTRY_SECONDS for each in team.laptop().records())
+        cloud.settings.stockouts |= {ZONES[-1]: None}
+
+    after(cloud, 2 * ENTRY_SECONDS, grant_the_last)
+    laptop = team.laptop()
+    mine = laptop.allocate(zones=ZONES, race=True, ttl=DAY)
+    assert "bills until it is deleted: about $3.60, or $14.40 if this command is killed" in laptop.said[0]
+    assert (mine.zone, mine.deadline) == (ZONES[-1], pytest.approx(cloud.time + DAY, abs=300))
+    cloud.settings.stockouts = {}
+    cloud.settle(HOUR)
+    assert (cloud.names(), len(cloud.jobs())) == ([mine.cloud_name], 1)
+    assert laptop.extend(2 * DAY).deadline > mine.deadline
+
+
+def test_a_killed_client_leaves_nothing_billing_for_long_even_if_a_colleague_extends(cloud, team):
+    def grant_all_and_die():
+        with pytest.raises(NotReady, match="still in a race"):
+            team.laptop("you").extend(DAY)
+        cloud.settings.stockouts = {}
+        raise Killed
+
+    after(cloud, 300, grant_all_and_die)
+    with pytest.raises(Killed):
+        team.laptop().allocate(zones=ZONES, race=True, ttl=DAY)
+    cloud.settle(60)
+    assert len(cloud.machines.running) == 12
+    cloud.settle(ENTRY_SECONDS + 600)
+    assert cloud.names() == []
+
+
+def test_a_loser_that_cannot_be_deleted_yet_does_not_hold_the_winner_up(cloud, team):
+    def grant_the_first():
+        cloud.settings.stockouts |= {ZONE: None}
+        cloud.settle()
+        cloud.settings.stockouts, cloud.settings.provisioning_seconds = {}, HOUR
+        cloud.settle()
+
+    after(cloud, 60, grant_the_first)
+    started, mine = cloud.time, team.laptop().allocate(zones=ZONES, race=True)
+    assert cloud.time - started < 600
+    for _ in range(2):
+        cloud.settle(HOUR)
+    assert cloud.names() == [mine.cloud_name]
+
+
+def test_a_timeout_or_a_release_ends_every_entry(cloud, team):
+    with pytest.raises(CloudError, match="No v6e-16 was granted in 15m"):
+        team.laptop().allocate(zones=ZONES, race=True, timeout=900)
+    assert (cloud.names(), cloud.jobs()) == ([], [])
+    after(cloud, 300, team.laptop().release)
+    with pytest.raises(SliceLost, match="was released"):
+        team.laptop().allocate(zones=ZONES, race=True)
+    assert (cloud.names(), cloud.world.groups.parts) == ([], {})

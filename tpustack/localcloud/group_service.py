@@ -1,0 +1,290 @@
+"""The rules of TPUs on Compute Engine: templates, workload policies and managed instance groups."""
+
+import math
+import random
+import re
+import uuid
+from dataclasses import dataclass, field
+
+from tpustack import catalog, names
+from tpustack.localcloud.compute_service import ComputeService
+from tpustack.localcloud.project import (
+    ApiError,
+    Json,
+    Machine,
+    Machines,
+    Now,
+    require,
+    timestamp,
+    without_defaults,
+)
+
+_LINK = "https://www.googleapis.com/compute/v1/"
+_ACTIONS = {"STANDARD": None, "SPOT": "STOP", "FLEX_START": "DELETE", "RESERVATION_BOUND": "DELETE"}
+_NO_STOCK = {
+    "code": "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS",
+    "message": "The zone has too few resources.",
+}
+_NO_QUOTA = {"code": "QUOTA_EXCEEDED", "message": "Quota 'TPUS_PER_TPU_FAMILY' exceeded."}
+# By a group's stage: its mesh's state, and its members' action and status.
+_SHOWN = {
+    "waiting": ("ACTIVATING", "CREATING", "PENDING"),
+    "staging": ("ACTIVATING", "CREATING", "STAGING"),
+    "running": ("ACTIVE", "NONE", "RUNNING"),
+    "repairing": ("REACTIVATING", "NONE", "REPAIRING"),
+    "halted": ("FAILED", "NONE", "TERMINATED"),
+    "deleting": ("DEACTIVATING", "DELETING", "STOPPING"),
+}
+
+
+@dataclass
+class _Group:
+    path: str
+    message: Json
+    properties: Json
+    accelerator: catalog.Accelerator
+    vms: list[str]  # by worker number, which their names do not follow
+    changed: float
+    stage: str = "waiting"
+    errors: list[Json] = field(default_factory=list)
+    ends: float | None = None
+
+    @property
+    def zone(self) -> str:
+        return self.path.split("/")[3]
+
+    @property
+    def vm_paths(self) -> list[str]:
+        return [f"{self.path.partition('/instanceGroupManagers/')[0]}/instances/{each}" for each in self.vms]
+
+
+class GroupService:
+    def __init__(self, compute: ComputeService, machines: Machines, now: Now) -> None:
+        self._compute, self._settings, self._now = compute, machines.settings, now
+        self.parts: dict[str, Json] = {}  # templates and policies
+        self.groups: dict[str, _Group] = {}
+        self._operations: dict[str, tuple[float, list[Json]]] = {}
+
+    def insert(self, collection: str, body: Json) -> Json:
+        require(re.fullmatch(names.VALID_NAME, body["name"]) and len(body["name"]) <= 63, "Invalid name")
+        require(len(body.get("description", "")) <= 2048, "The description is too long")
+        if (path := f"{collection}/{body['name']}") in self.parts | self.groups:
+            raise ApiError("ALREADY_EXISTS", f"The resource '{path}' already exists")
+        message = {**body, "creationTimestamp": timestamp(self._now()), "selfLink": _LINK + path}
+        if not collection.endswith("/instanceGroupManagers"):
+            self.parts[path] = message
+            return self._start_operation(path)
+        properties = self._part(body["instanceTemplate"])["properties"]
+        accelerator = self._validate(body, properties)
+        vms = [f"{body['baseInstanceName']}-{uuid.uuid4().hex[:4]}" for _ in range(accelerator.hosts)]
+        group = _Group(path, message, properties, accelerator, vms, self._now())
+        if self._settings.group_quota_fails and self._lacks_quota(group):
+            return self._start_operation(path, [_NO_QUOTA])
+        self.groups[path] = group
+        return self._start_operation(path)
+
+    def get(self, path: str) -> Json:
+        if "/instanceGroupManagers/" not in path:
+            return self._part(path)
+        group = self._group(path)
+        is_emptied = group.stage == "ended" and not self._settings.ended_groups_fail
+        status: Json = {"isStable": group.stage in ("running", "halted", "ended")}
+        if group.accelerator.hosts > 1:
+            state = "INCOMPLETE" if is_emptied else _SHOWN.get(group.stage, ["FAILED"])[0]
+            check = {"lastProgressCheck": {"error": {"errors": group.errors}}} if group.errors else {}
+            status["appliedAcceleratorTopologies"] = [
+                {"acceleratorTopology": group.accelerator.topology, "state": state}
+            ]
+            status["bulkInstanceOperation"] = {"inProgress": group.stage == "waiting", **check}
+        return {**group.message, "targetSize": 0 if is_emptied else len(group.vms), "status": status}
+
+    def members(self, path: str) -> Json:
+        if (group := self._group(path)).stage == "ended":
+            return {}
+        _, action, status = _SHOWN[group.stage]
+        shared = {
+            "currentAction": action,
+            "instanceStatus": status,
+            "lastAttempt": group.errors and {"errors": {"errors": group.errors}},
+            "scheduling": group.ends and {"terminationTimestamp": timestamp(group.ends)},
+        }
+        listed = [
+            {"name": each.rpartition("/")[2], "instance": _LINK + each} for each in sorted(group.vm_paths)
+        ]
+        return {"managedInstances": [without_defaults(each | shared) for each in listed]}
+
+    def page(self, project: str, collection: str, token: str) -> Json:
+        """Templates come as a plain list, and the others by zone or region."""
+        silent = [f"zones/{zone}" for zone in self._settings.unreachable_zones if "Group" in collection]
+        found = [
+            path
+            for path in sorted(self.parts | self.groups)
+            if path.startswith(f"projects/{project}/") and f"/{collection}/" in path and path > token
+            if not any(f"/{each}/" in path for each in silent)
+        ]
+        page, items = found[: self._settings.page_size], dict[str, Json]()
+        for path in page:
+            items.setdefault("/".join(path.split("/")[2:4]), {collection: []})[collection].append(
+                self.get(path)
+            )
+        return without_defaults(
+            {
+                "items": [*map(self.get, page)] if collection == "instanceTemplates" else items,
+                "nextPageToken": len(found) > len(page) and page[-1],
+                "unreachables": silent,
+            }
+        )
+
+    def delete(self, path: str) -> Json:
+        if "/instanceGroupManagers/" in path:
+            require((group := self._group(path)).stage != "deleting", f"The resource '{path}' is not ready")
+            self._move(group, "deleting")
+        else:
+            self._part(path)
+            users = [each.path for each in self.groups.values() if path in str(each.message)]
+            require(not users, f"The resource '{path}' is already being used by '{users}'")
+            del self.parts[path]
+        return self._start_operation(path)
+
+    def operation(self, path: str) -> Json:
+        if path not in self._operations:
+            raise ApiError("NOT_FOUND", f"The resource '{path}' was not found")
+        done_at, errors = self._operations[path]
+        is_done = self._now() >= done_at
+        outcome = {
+            "status": "DONE" if is_done else "RUNNING",
+            "error": is_done and errors and {"errors": errors},
+        }
+        return without_defaults({"name": path.rpartition("/")[2], "selfLink": _LINK + path, **outcome})
+
+    def machines_of(self, path: str) -> list[Machine]:
+        group = self._group(path)
+        return [self._compute.machine(each) for each in group.vm_paths if self._compute.has(each)]
+
+    def preempt(self, name: str) -> None:
+        if (group := self._group(name)).stage != "running":
+            raise ApiError(
+                "FAILED_PRECONDITION", f"Only an active slice can be preempted; it is {group.stage}"
+            )
+        self._move(group, "halted")
+        self._remove_vms(group)
+
+    def repair(self, path: str) -> None:
+        self._move(self._group(path), "repairing")
+
+    def tick(self) -> None:
+        for group in list(self.groups.values()):
+            lasts = (
+                self._settings.provisioning_seconds
+                if group.stage in ("staging", "repairing")
+                else self._settings.step_seconds
+            )
+            if self._now() >= group.changed + lasts:
+                self._advance(group)
+
+    def _advance(self, group: _Group) -> None:
+        match group.stage:
+            case "waiting":  # without a limit, whatever is lacking
+                stockout = self._settings.stockouts.get(group.zone, self._settings.stockouts.get("*"))
+                group.errors = [_NO_STOCK] * bool(stockout) + [_NO_QUOTA] * self._lacks_quota(group)
+                if not group.errors:
+                    self._move(group, "staging")
+            case "staging":
+                self._start_vms(group)
+                self._move(group, "running")
+            case "repairing":
+                self._move(group, "running")
+            case "running" if group.ends and self._now() >= group.ends:
+                self._remove_vms(group)
+                self._move(group, "ended")
+            case "deleting":
+                self._remove_vms(group)
+                del self.groups[group.path]
+
+    def _start_vms(self, group: _Group) -> None:
+        random.shuffle(group.vms)
+        attributes = {
+            "accelerator-type": group.accelerator.name,
+            "worker-network-endpoints": ",".join(group.vms),
+        }
+        machines = [
+            self._compute.add(
+                path,
+                group.properties,
+                group.accelerator.chips_per_host,
+                {**attributes, "agent-worker-number": str(worker)},
+            )
+            for worker, path in enumerate(group.vm_paths)
+        ]
+        for machine in machines:
+            machine.boot()
+        if limit := group.properties["scheduling"].get("maxRunDuration"):
+            group.ends = self._now() + int(limit["seconds"])
+
+    def _remove_vms(self, group: _Group) -> None:
+        self._compute.remove([path for path in group.vm_paths if self._compute.has(path)])
+
+    def _lacks_quota(self, group: _Group) -> bool:
+        region = names.region_of(group.zone)
+        holders = [
+            each
+            for each in self.groups.values()
+            if each.stage in ("staging", "running") and region in each.zone
+        ]
+        limit = self._settings.group_quota
+        return limit is not None and sum(each.accelerator.chips for each in [*holders, group]) > limit
+
+    def _validate(self, body: Json, properties: Json) -> catalog.Accelerator:
+        size, scheduling = body["targetSize"], properties["scheduling"]
+        fitting = [
+            each
+            for each in catalog.ACCELERATORS
+            if each.generation.compute_image
+            and (each.gke_machine_type, each.hosts) == (properties["machineType"], size)
+        ]
+        require(fitting, f"There is no slice of {size} {properties['machineType']}")
+        require(len(body["baseInstanceName"]) <= 58, "baseInstanceName is too long")
+        if size > 1:
+            policy = self._part(body.get("resourcePolicies", {}).get("workloadPolicy", ""))["workloadPolicy"]
+            require(
+                math.prod(map(int, policy["acceleratorTopology"].split("x"))) == fitting[0].chips,
+                "Wrong topology",
+            )
+            is_bulk = body.get("targetSizePolicy", {}).get("mode") == "BULK"
+            require(is_bulk, "MIGs with TPU accelerator topology require BULK mode in target size policy")
+        model, seconds = (
+            scheduling["provisioningModel"],
+            int(scheduling.get("maxRunDuration", {}).get("seconds", 0)),
+        )
+        require(
+            body.get("instanceLifecyclePolicy", {}).get("defaultActionOnFailure") == "DO_NOTHING",
+            "Repair must be off",
+        )
+        require(scheduling.get("onHostMaintenance") == "TERMINATE", "TPUs do not support live migration")
+        require(scheduling.get("instanceTerminationAction") == _ACTIONS[model], "Wrong termination action")
+        require(
+            size == 1 or scheduling.get("automaticRestart") == (model != "SPOT"), "Wrong automaticRestart"
+        )
+        require(600 <= seconds <= 604800 if model == "FLEX_START" else not seconds, "Wrong maxRunDuration")
+        is_named = bool(properties.get("reservationAffinity", {}).get("values"))
+        require(is_named == (model == "RESERVATION_BOUND"), "A reservation must be named")
+        require(properties["networkInterfaces"][0].get("nicType") == "GVNIC", "TPUs need gVNIC")
+        return fitting[0]
+
+    def _move(self, group: _Group, stage: str) -> None:
+        group.stage, group.changed = stage, self._now()
+
+    def _start_operation(self, target: str, errors: list[Json] | None = None) -> Json:
+        path = f"{target.rsplit('/', 2)[0]}/operations/operation-{uuid.uuid4().hex}"
+        self._operations[path] = self._now() + self._settings.step_seconds, errors or []
+        return self.operation(path)
+
+    def _part(self, path: str) -> Json:
+        if path not in self.parts:
+            raise ApiError("NOT_FOUND", f"The resource '{path}' was not found")
+        return self.parts[path]
+
+    def _group(self, path: str) -> _Group:
+        if path not in self.groups:
+            raise ApiError("NOT_FOUND", f"The resource '{path}' was not found")
+        return self.groups[path]

@@ -1,0 +1,42 @@
+"""What a personal slice asks the cloud for."""
+
+from tpustack import names, offers
+from tpustack.backends.base import SliceSpec
+from tpustack.config import startup
+from tpustack.model import Slice
+from tpustack.state.inventory import Inventory
+
+
+def spec_for(inventory: Inventory, slice_: Slice, patience: float, ttl: float) -> SliceSpec:
+    settings, is_a_group = inventory.settings, slice_.api == names.COMPUTE_ENGINE
+    setup = startup.HostSetup(
+        names.identity(inventory.stack_id, slice_.cloud_name),
+        settings.python_version,
+        slice_.accelerator,
+        packages=settings.packages,
+        apt_packages=settings.apt_packages,
+        reports_idleness=bool(slice_.idle_timeout),
+        slice_name=slice_.cloud_name if is_a_group else None,
+    )
+    run_for = min(max(int(ttl), offers.SHORTEST_RUN_SECONDS), offers.LONGEST_RUN_SECONDS)
+    return SliceSpec(
+        name=slice_.cloud_name,
+        zone=slice_.zone,
+        accelerator_type=slice_.type,
+        api=slice_.api,
+        capacity=slice_.capacity,
+        reservation=slice_.reservation,
+        run_for_seconds=run_for if slice_.capacity == names.FLEX_START else None,
+        queue_deadline_seconds=None if is_a_group else max(int(patience), 1),
+        service_account=settings.service_account,
+        network=settings.network,
+        subnetwork=settings.subnets.get(names.region_of(slice_.zone)),
+        tags=settings.network_tags,
+        labels={
+            names.OWNER_LABEL: inventory.stack_id,
+            names.NAME_LABEL: slice_.name,
+            names.KIND_LABEL: names.PERSONAL,
+            names.USER_LABEL: str(slice_.user),
+        },
+        metadata={**settings.login_metadata, startup.SCRIPT_KEY: startup.render(setup)},
+    )

@@ -1,0 +1,120 @@
+"""Asks for several personal slices at once, and keeps the first that is granted.
+
+Each entry has a short deadline that this process renews. So if it is killed, none of them bills for long.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from tpustack import clock
+from tpustack.backends import google
+from tpustack.backends.base import Phase, Rejected
+from tpustack.errors import CloudError, SliceLost
+from tpustack.model import Slice
+from tpustack.slices.records import Record
+from tpustack.slices.tenures.personal import RETRY_PAUSE_SECONDS, Personal, timed_out, unless_failed
+from tpustack.slices.wishes import Wish, name_each
+
+ENTRY_SECONDS = 600
+_RENEWAL_SECONDS = 180
+_DELETING_SECONDS = 60  # the winner's owner need not wait for a loser that Google cannot delete yet
+
+
+class Race(Personal):
+    is_racing = True
+
+    def _obtain(self, old: list[Record], wishes: list[Wish], ttl: int, timeout: int) -> None:
+        self._labels, self._refusals = name_each(wishes), dict[Wish, str]()
+        self._due = dict.fromkeys(wishes, 0.0)  # when each that is not in the race may enter
+        self._entries: dict[Wish, Record] = {}
+        self._standings: dict[Wish, str] = {}
+        for waited in clock.attempts(timeout):
+            for wish in [wish for wish, due in self._due.items() if due <= clock.monotonic()]:
+                self._enter(wish, timeout - waited, ttl)
+            try:
+                winner = self._look()
+            except CloudError as error:  # no reason to give up places in the queue
+                self._report(f"{error} Still waiting.")
+                continue
+            if winner:
+                return self._keep(winner, ttl)
+            if not (self._entries or self._due):
+                raise CloudError("\n".join(self._refusals.values()))
+        raise timed_out(wishes, timeout, [*self._refusals.values()])
+
+    def _enter(self, wish: Wish, patience: float, ttl: int) -> None:
+        del self._due[wish]
+        try:
+            self._require_zone(wish)
+            if not self._entries:
+                self._entries[wish] = self._claim_name(wish, ENTRY_SECONDS)
+            elif record := self._add_unopposed(self._renewed(), wish, google.now() + ENTRY_SECONDS):
+                self._entries[wish] = record
+            else:
+                raise self._called_off()
+            self._ask_cloud(patience, ttl)
+        except Rejected as rejection:
+            self._drop(wish, rejection)
+
+    def _renewed(self) -> list[Record]:
+        """Raises if one is missing: it was released, or this machine has slept through its deadline."""
+        for _ in range(2):
+            live = {each.slice.cloud_name: each for each in self._live()}
+            if any(each.slice.cloud_name not in live for each in self._entries.values()):
+                raise self._called_off()
+            self._entries = {wish: live[each.slice.cloud_name] for wish, each in self._entries.items()}
+            soon = google.now() + ENTRY_SECONDS - _RENEWAL_SECONDS
+            if not (due := [each for each in self._entries.values() if (each.slice.deadline or 0) < soon]):
+                break
+            for record in due:
+                self._records.move_deadline(record, int(google.now() + ENTRY_SECONDS))
+        return list(self._entries.values())
+
+    def _look(self) -> Wish | None:
+        """The first of those that are granted."""
+        for wish, record in zip([*self._entries], self._renewed() if self._entries else [], strict=True):
+            try:
+                request = unless_failed(Personal(self.stack, record.slice).request(), overdue=-1)
+            except Rejected as rejection:
+                self._renewed()  # a release may be why
+                self._drop(wish, rejection)
+                continue
+            if request.phase is Phase.ACTIVE:
+                return wish
+            if self._standings.get(wish) != request.summary:
+                self._standings[wish] = request.summary
+                self._report(f"{self._labels[wish]}: {request.summary}")
+        return None
+
+    def _drop(self, wish: Wish, rejection: Rejected) -> None:
+        self._report(text := f"{self._labels[wish]}: {rejection}")
+        if record := self._entries.get(wish):
+            self._retire(record)
+            del self._entries[wish]
+        if rejection.failure.may_pass:
+            self._due[wish] = clock.monotonic() + RETRY_PAUSE_SECONDS
+        else:
+            self._refusals[wish] = text
+
+    def _keep(self, wish: Wish, ttl: int) -> None:
+        winner = self._entries.pop(wish)
+        self.group = replace(winner.slice, deadline=(deadline := int(google.now() + ttl)))
+        self._records.move_deadline(winner, deadline, racing=False)
+        self._report(f"{self._labels[wish]} has won." + " Withdrawing the others." * bool(self._entries))
+        for record in self._entries.values():
+            with suppress(CloudError):  # its short deadline stands
+                self._records.withdraw(record)
+        for loser, record in self._entries.items():
+            try:
+                self._records.release(record, settled=True, timeout=_DELETING_SECONDS)
+            except CloudError:
+                self._report(
+                    f"{self._labels[loser]} is not deleted yet. The cloud does that as soon as it can."
+                )
+
+    def _last_for(self, ttl: int) -> Slice:
+        """The winner has its deadline already, and a loser must not get it."""
+        return self.group
+
+    def _called_off(self) -> SliceLost:
+        return SliceLost(f"{self.group.name} was released, or has expired, before it was granted.")

@@ -1,0 +1,186 @@
+"""What `allocate` may ask for, in the order that it asks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+
+from tpustack import catalog, names, offers, prices
+from tpustack.backends import project_api
+from tpustack.errors import ConfigError, suggestion
+from tpustack.model import Slice
+from tpustack.state.inventory import Inventory
+
+ANY_ZONE = "any"
+MOST_WISHES, MOST_IN_A_RACE = 100, 12
+
+
+@dataclass(frozen=True)
+class Wish:
+    type: str
+    zone: str
+    capacity: str = "on-demand"
+    api: str | None = None  # None is the Cloud TPU API
+    reservation: str | None = None
+
+    @classmethod
+    def of(cls, slice_: Slice) -> "Wish":
+        return cls(slice_.type, slice_.zone, slice_.capacity, slice_.api, slice_.reservation)
+
+    @property
+    def price(self) -> float:
+        """The most that it costs an hour."""
+        return prices.of_slice(catalog.accelerator(self.type), self.zone, self.capacity)
+
+    def __str__(self) -> str:
+        return f"{self.type} ({self.capacity}) in {self.zone}"
+
+
+def name_each(wishes: list[Wish]) -> dict[Wish, str]:
+    """By its zone alone, if that tells them apart."""
+    is_one_kind = len({(wish.type, wish.capacity) for wish in wishes}) == 1
+    return {wish: wish.zone if is_one_kind else str(wish) for wish in wishes}
+
+
+@dataclass(frozen=True)
+class Asked:
+    """As typed. An empty list or None leaves that open."""
+
+    types: list[str]
+    capacities: list[str]
+    zones: list[str]
+    api: str | None = None
+    reservation: str | None = None
+    max_price: float | None = None
+    may_cross_regions: bool = False
+
+    def lenders(self, inventory: Inventory) -> list[Slice]:
+        return [
+            each
+            for tpu in self.types
+            for each in inventory.slices.values()
+            if each.ray and (each.type, each.count) == (tpu, 1)
+            if self.zones in ([], [ANY_ZONE]) or each.zone in self.zones
+            if not self.capacities or each.capacity in self.capacities
+            if self.api in (None, names.COMPUTE_ENGINE if each.api == names.COMPUTE_ENGINE else names.TPU_API)
+        ]
+
+    def wishes(self, inventory: Inventory, ttl: int, default_capacity: str = "on-demand") -> list[Wish]:
+        """Raises, with the reason, only if none is left."""
+        if ANY_ZONE in self.zones and self.zones != [ANY_ZONE]:
+            raise ConfigError("--zone: `any` means every zone, so give it alone.")
+        if self.zones != [ANY_ZONE]:
+            _require_covered(inventory, self.zones)
+        found, reasons = list[Wish](), list[str]()
+        for tpu, capacity in product(
+            map(catalog.accelerator, self.types), self.capacities or [default_capacity]
+        ):
+            try:
+                found += self._in_each_zone(inventory, tpu, capacity, ttl)
+            except ValueError as error:
+                reasons.append(str(error))
+        if not found:
+            raise ConfigError("\n".join(dict.fromkeys(reasons)))
+        # Google's list of zones may be out of date, so a zone that was typed is always tried for something.
+        known = {wish.zone for wish in found if _is_listed(wish)}
+        found = [wish for wish in found if _is_listed(wish) or wish.zone not in known]
+        return self._affordable(found if self.may_cross_regions else self._near_buckets(inventory, found))
+
+    def _in_each_zone(
+        self, inventory: Inventory, tpu: catalog.Accelerator, capacity: str, ttl: int
+    ) -> list[Wish]:
+        api, settings = offers.api_for(tpu, capacity, self.api), inventory.settings
+        if api == names.COMPUTE_ENGINE and not settings.compute_engine:
+            raise ValueError(
+                f"A personal {tpu.name} on Compute Engine needs the stack's consent. Add `tpustack:personal: "
+                "{computeEngine: true}`, and run `pulumi up`. That lets its deadline delete it."
+            )
+        if api == names.COMPUTE_ENGINE and capacity == "reserved" and not self.reservation:
+            raise ValueError("Compute Engine needs the reservation's name. Add --reservation.")
+        if (
+            capacity == names.FLEX_START
+            and not offers.SHORTEST_RUN_SECONDS <= ttl <= offers.LONGEST_RUN_SECONDS
+        ):
+            raise ValueError("--ttl is also the run time of flex-start, which goes from 10m to 7d.")
+        zones = self.zones or [
+            next((each.zone for each in inventory.slices.values() if each.type == tpu.name), settings.zone)
+        ]
+        if self.zones == [ANY_ZONE]:
+            listed = offers.zones_of(tpu, api)
+            if not (zones := [zone for zone in listed if names.region_of(zone) in settings.subnets]):
+                raise ValueError(
+                    f"Google lists {capacity} {tpu.name} only in {', '.join(listed)}, outside the stack's "
+                    "network. Add a region under tpustack:network.regions, and run `pulumi up`."
+                )
+            zones.sort(key=lambda zone: prices.of_slice(tpu, zone))
+        reservation = self.reservation if capacity == "reserved" else None
+        return [
+            Wish(tpu.name, zone, capacity, None if api == names.TPU_API else api, reservation)
+            for zone in zones
+        ]
+
+    def _near_buckets(self, inventory: Inventory, found: list[Wish]) -> list[Wish]:
+        """A bucket that cannot be looked at is taken to be in the stack's own region."""
+        own_region = names.region_of(inventory.settings.zone)
+        for bucket in inventory.settings.buckets:
+            locations = project_api.bucket_locations(inventory.cloud, bucket) or [own_region]
+            far = [wish for wish in found if not project_api.is_near(wish.zone, locations)]
+            found = [wish for wish in found if wish not in far]
+            if far and (self.zones != [ANY_ZONE] or not found):
+                raise ConfigError(
+                    f"The bucket {bucket} is in {', '.join(locations)}, so every gigabyte that "
+                    f"{far[0].zone} reads or writes is billed. Leave that zone out, or consent with "
+                    "--allow-cross-region."
+                )
+        return found
+
+    def _affordable(self, found: list[Wish]) -> list[Wish]:
+        if len(found) > MOST_WISHES:
+            raise ConfigError(f"That makes {len(found)} combinations, and the limit is {MOST_WISHES}.")
+        if kept := [wish for wish in found if self.max_price is None or wish.price <= self.max_price]:
+            return kept
+        cheapest = min(found, key=lambda wish: wish.price)
+        raise ConfigError(
+            f"--max-price leaves nothing. The cheapest, a {cheapest}, can cost ${cheapest.price:.2f}."
+        )
+
+
+def listed(flag: str, typed: str | None, check: Callable[[str], str] = str) -> list[str]:
+    """The values between its commas, each once."""
+    try:
+        return list(
+            dict.fromkeys(check(each.strip().lower()) for each in (typed or "").split(",") if each.strip())
+        )
+    except ValueError as error:
+        raise ConfigError(f"{flag}: {error}") from None
+
+
+def one_of(choices: tuple[str, ...]) -> Callable[[str], str]:
+    def check(typed: str) -> str:
+        if (word := typed.replace("_", "-").replace(" ", "-")) not in choices:
+            raise ValueError(f"There is no {typed}. {suggestion(typed, choices)}")
+        return word
+
+    return check
+
+
+def only_type(inventory: Inventory) -> str:
+    types = sorted({each.type for each in inventory.slices.values()})
+    if len(types) != 1:
+        have = f"several types: {', '.join(types)}" if types else "no slice to take the type from"
+        raise ConfigError(
+            f"Stack {inventory.stack} has {have}. Give --tpu-type. `tpustack types` lists them."
+        )
+    return types[0]
+
+
+def _is_listed(wish: Wish) -> bool:
+    return wish.zone in offers.zones_of(catalog.accelerator(wish.type), wish.api or names.TPU_API)
+
+
+def _require_covered(inventory: Inventory, zones: list[str]) -> None:
+    for zone in zones:
+        if names.region_of(zone) not in inventory.settings.subnets:
+            raise ConfigError(
+                f"--zone: {zone} is not a zone in the stack's network, which covers "
+                f"{', '.join(inventory.settings.subnets)}. Add its region under tpustack:network.regions."
+            )
