@@ -1,4 +1,4 @@
-.PHONY: demo test test-judges soak test-real lint docs benchmark lock
+.PHONY: demo test test-judges soak test-real lint docs picture benchmark lock
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PYTEST := tools/isolated.sh .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
@@ -32,6 +32,10 @@ lint:
 docs:
 	@tools/setup.sh python
 	.venv/bin/python tools/references.py
+
+picture:
+	@tools/setup.sh demo
+	tools/isolated.sh .venv/bin/python tools/picture.py
 
 benchmark:
 	@tools/setup.sh judges

@@ -23,17 +23,25 @@ class ExpiryAccount(pulumi.ComponentResource):
         super().__init__("tpustack:gcp:ExpiryAccount", name, None, opts)
         child = pulumi.ResourceOptions(parent=self)
         self.email = Account(name, AccountArgs(args.project, args.cloud_name, []), opts=child).email
-        # IAM cannot narrow this to one slice, or to one stack.
+        self._grant(name, args, "tpustack_expiry_", ["tpu.nodes.delete"])
+        # A role of its own, because Pulumi removes that only once the guard has agreed.
+        if args.expires_groups:
+            rights = ["compute.instanceGroupManagers.delete", "compute.instanceGroups.delete"]
+            self._grant(f"{name}-groups", args, "tpustack_groups_", rights)
+        self.register_outputs({})
+
+    def _grant(self, name: str, args: ExpiryAccountArgs, prefix: str, permissions: list[str]) -> None:
+        """IAM cannot narrow these to one slice, or to one stack."""
+        child = pulumi.ResourceOptions(parent=self)
         role = gcp.projects.IAMCustomRole(
             name,
             project=args.project,
             # For weeks after a `destroy`, a role's id can be neither restored nor used again.
-            role_id=pulumi.Output.concat("tpustack_expiry_", random_id(name, parent=self)),
+            role_id=pulumi.Output.concat(prefix, random_id(name, parent=self)),
             title=f"tpustack {args.cloud_name}",
-            permissions=["compute.instanceGroupManagers.delete"] * args.expires_groups + ["tpu.nodes.delete"],
+            permissions=permissions,
             opts=child,
         )
         gcp.projects.IAMMember(
             name, project=args.project, role=role.name, member=member_of(self.email), opts=child
         )
-        self.register_outputs({})

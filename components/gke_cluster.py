@@ -9,13 +9,12 @@ import pulumi_gcp as gcp
 from tpustack import names
 from tpustack.components.account import Account, AccountArgs
 from tpustack.components.foundation import Foundation
+from tpustack.components.gke_pools import SCOPES, Pools, PoolSite
 from tpustack.config.gke import GkeConfig, PoolConfig
-from tpustack.config.gke_checks import CPU_POOL, ExistingCluster, what_is_lacking
-from tpustack.config.pods import CAPACITY_LABEL, workload_policy
+from tpustack.config.gke_checks import ExistingCluster, what_is_lacking
 from tpustack.providers.pool_consent import PoolConsentProvider
 
 _NODE_ROLES = ["roles/container.defaultNodeServiceAccount", "roles/artifactregistry.reader"]
-_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # so the account's roles decide
 
 
 @dataclass(frozen=True)
@@ -63,12 +62,8 @@ class GkeCluster(pulumi.ComponentResource):
             self.cluster_id, self.endpoint, self.certificate = map(pulumi.Output.from_input, known)
         else:
             self._create(region)
-        shapes = [*gke.pools.values(), *(gke.workloads.values() if gke.is_autopilot else ())]
-        topologies = sorted({each.accelerator.topology for each in shapes if each.needs_workload_policy})
-        self._policies = {topology: self._workload_policy(region, topology) for topology in topologies}
-        for pool_name, pool in gke.pools.items():
-            for cloud_name in pool.cloud_names(pool_name):
-                self._tpu_pool(cloud_name, pool)
+        where = (foundation.project, args.cloud_name, self._cluster_name, self._location, args.zone)
+        Pools(name, PoolSite(gke, *where, self._account, in_place), parent=self)
         self.register_outputs({})
 
     def _look_up(self, name: str) -> gcp.container.GetClusterResult:
@@ -119,8 +114,6 @@ class GkeCluster(pulumi.ComponentResource):
         self._cluster_name, self.cluster_id, self.endpoint = cluster.name, cluster.id, cluster.endpoint
         # Public, but it sits beside a key, which would make the whole inventory a secret.
         self.certificate = pulumi.Output.unsecret(cluster.master_auth.cluster_ca_certificate)
-        if not gke.is_autopilot:
-            self._cpu_pool()
 
     def _consent(self, pool_name: str, pool: PoolConfig) -> pulumi.Resource:
         args, foundation = self._args, self._args.foundation
@@ -151,7 +144,7 @@ class GkeCluster(pulumi.ComponentResource):
 
     def _autopilot(self) -> dict[str, Any]:
         """It has GCSFuse and workload identity already, and refuses most other arguments."""
-        nodes = {"service_account": self._account, "oauth_scopes": _SCOPES}
+        nodes = {"service_account": self._account, "oauth_scopes": SCOPES}
         return {
             "enable_autopilot": True,
             "addons_config": {"ray_operator_configs": [{"enabled": True}]},
@@ -162,98 +155,10 @@ class GkeCluster(pulumi.ComponentResource):
         return {
             "remove_default_node_pool": True,
             "initial_node_count": 1,
-            "node_config": {"service_account": self._account, "oauth_scopes": _SCOPES},
+            "node_config": {"service_account": self._account, "oauth_scopes": SCOPES},
             "workload_identity_config": {"workload_pool": f"{self._args.foundation.project}.svc.id.goog"},
             "addons_config": {
                 "ray_operator_configs": [{"enabled": True}],
                 "gcs_fuse_csi_driver_config": {"enabled": True},
             },
         }
-
-    def _cpu_pool(self) -> None:
-        pool = self._args.config.cpu_pool
-        self._pool(
-            CPU_POOL,
-            {"machine_type": pool.machine_type},
-            initial_node_count=1,
-            autoscaling={"min_node_count": 1, "max_node_count": pool.max_nodes},
-        )
-
-    def _tpu_pool(self, cloud_name: str, pool: PoolConfig) -> None:
-        tpu = pool.accelerator
-        nodes = tpu.hosts if tpu.hosts > 1 else pool.count  # a multi-host slice is a whole pool
-        node: dict[str, Any] = {
-            "machine_type": tpu.gke_machine_type,
-            "spot": pool.capacity == "spot",
-            "labels": {CAPACITY_LABEL: pool.capacity},
-        }
-        if pool.threads_per_core:
-            node["advanced_machine_features"] = {"threads_per_core": pool.threads_per_core}
-        if pool.reservation:
-            node["reservation_affinity"] = {
-                "consume_reservation_type": "SPECIFIC_RESERVATION",
-                "key": "compute.googleapis.com/reservation-name",
-                "values": [pool.reservation],
-            }
-        size: dict[str, Any] = {"node_count": nodes}
-        if pool.scale_to_zero:
-            size = {"autoscaling": {"min_node_count": 0, "max_node_count": nodes, "location_policy": "ANY"}}
-        if pool.capacity == names.FLEX_START:
-            node |= {
-                "flex_start": True,
-                "reservation_affinity": {"consume_reservation_type": "NO_RESERVATION"},
-            }
-            node |= {"max_run_duration": f"{pool.run_for}s"} if pool.run_for else {}
-            size |= {"initial_node_count": 0, "management": {"auto_repair": False}}
-        placement: Any = {"type": "COMPACT", "tpu_topology": tpu.topology} if tpu.hosts > 1 else None
-        if tpu.generation.name == "7x":
-            node["disk_type"] = "hyperdisk-balanced"
-        if (
-            pool.needs_workload_policy
-        ):  # GKE stores no type, and any but "" would replace the pool at each `up`
-            placement = {"type": "", "policy_name": self._policies[tpu.topology].name}
-        self._pool(
-            cloud_name,
-            node,
-            protect=pool.protect,
-            node_locations=[pool.zone or self._args.zone],
-            placement_policy=placement,
-            **size,
-        )
-
-    def _workload_policy(self, region: str, topology: str) -> gcp.compute.ResourcePolicy:
-        return gcp.compute.ResourcePolicy(
-            f"{self._name}-{topology}",
-            project=self._args.foundation.project,
-            name=workload_policy(self._args.cloud_name, topology),
-            region=region,
-            workload_policy={"type": "HIGH_THROUGHPUT", "accelerator_topology": topology},
-            opts=pulumi.ResourceOptions(parent=self, depends_on=self._in_place, delete_before_replace=True),
-        )
-
-    def _pool(
-        self, cloud_name: str, node: dict[str, Any], *, protect: bool = False, **arguments: Any
-    ) -> None:
-        has_policy = "policy_name" in (arguments.get("placement_policy") or {})
-        shared: Any = {
-            "service_account": self._account,
-            "oauth_scopes": _SCOPES,
-            "workload_metadata_config": {"mode": "GKE_METADATA"},
-        }
-        gcp.container.NodePool(
-            f"{self._name}-{cloud_name}",
-            project=self._args.foundation.project,
-            name=cloud_name,
-            cluster=self._cluster_name,
-            location=self._location,
-            node_config=shared | node,
-            **arguments,
-            opts=pulumi.ResourceOptions(
-                parent=self,
-                delete_before_replace=True,  # the name is fixed
-                depends_on=self._in_place,
-                protect=protect,
-                # A resize rewrites the first, GKE fills in the second, and a change replaces the pool.
-                ignore_changes=["initialNodeCount", *["placementPolicy.tpuTopology"] * has_policy],
-            ),
-        )

@@ -59,7 +59,6 @@ class TpuSlice(pulumi.ComponentResource):
         args = TpuSliceArgs.of(args) if isinstance(args, MachineArgs) else args
         accelerator = catalog.accelerator(args.type)
         api = offers.api_for(accelerator, args.capacity, args.api)
-        is_usual = api == names.TPU_API
         props: dict[str, Any] = {
             "project": args.project,
             "localFolder": args.local_folder,
@@ -67,7 +66,7 @@ class TpuSlice(pulumi.ComponentResource):
             "name": args.cloud_name or args.name,
             "zone": args.zone,
             "acceleratorType": accelerator.name,
-            "api": None if is_usual else api,
+            "api": api,
             "runForSeconds": args.run_for,
             "runtimeVersion": args.runtime_version,
             "nodeCount": args.count,
@@ -89,7 +88,7 @@ class TpuSlice(pulumi.ComponentResource):
         # Also for `pulumi up --replace`: creating first would adopt the slice that is then deleted.
         options = pulumi.ResourceOptions(parent=self, delete_before_replace=True)
         request = _QueuedResource(
-            SliceProvider() if is_usual else OtherApiSliceProvider(), name, dict(props), options
+            OtherApiSliceProvider() if api else SliceProvider(), name, dict(props), options
         )
         # Resolves once the request is queued.
         self.spec = pulumi.Output.all(request.id, props).apply(

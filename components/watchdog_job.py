@@ -18,7 +18,11 @@ _TO_HEAR_THE_HEAD = ["compute.instances.getGuestAttributes"]
 _GROUP_PARTS = ("instanceGroupManagers", "instanceTemplates", "resourcePolicies")
 _TO_RELEASE_GROUPS = [
     *(f"compute.{part}.delete" for part in _GROUP_PARTS),
-    *("compute.instanceGroupManagers.get", "compute.instances.getGuestAttributes"),
+    *(
+        "compute.instanceGroupManagers.get",
+        "compute.instanceGroups.delete",
+        "compute.instances.getGuestAttributes",
+    ),
 ]
 # Whoever makes a group needs the rights to make its VMs too.
 _TO_RECOVER_GROUPS = [
@@ -30,7 +34,12 @@ _TO_RECOVER_GROUPS = [
     ),
     *(f"compute.disks.{verb}" for verb in ("create", "use", "useReadOnly")),
     *("compute.images.useReadOnly", "compute.instanceTemplates.useReadOnly", "compute.resourcePolicies.use"),
-    *("compute.networks.get", "compute.subnetworks.use", "compute.subnetworks.useExternalIp"),
+    *(
+        "compute.instanceGroups.create",
+        "compute.networks.get",
+        "compute.subnetworks.use",
+        "compute.subnetworks.useExternalIp",
+    ),
 ]
 
 

@@ -5,6 +5,7 @@ import shutil
 
 from tests.support.declared import CHECKOUT, Declared, shipped
 from tests.support.google_project import GoogleProject
+from tpustack.backends import group_messages, groups
 from tpustack.backends.scheduler_api import Job, SchedulerApi
 from tpustack.config.workspace import find_workspace
 from tpustack.model import Slice
@@ -73,3 +74,18 @@ def test_a_workspace_and_its_mirror_open(tmp_path):
     shutil.copy(STORED / "mirror-record", tmp_path / ".tpustack/record")
     mirror = Mirror(str(tmp_path))
     assert (mirror.workspace["label"], list(mirror.files)) == ("laptop:model", ["train.py"])
+
+
+def test_what_is_stored_for_compute_engine_and_an_existing_cluster_opens():
+    folder = STORED.with_name("2")
+    inventory = Inventory.from_output(json.loads((folder / "inventory.json").read_text()))
+    assert (inventory.slices["dev"].api, inventory.settings.compute_engine) == ("compute-engine", True)
+    assert (inventory.gke.namespace, inventory.pods["pods"].host_count) == ("research", 2)
+    record = Record.of(Job((folder / "record.json").read_text(), "", ""))
+    assert (record.slice.api, record.slice.reservation, record.is_racing) == ("compute-engine", "r", True)
+    parts = json.loads((folder / "group.json").read_text())
+    found = group_messages.spec_of(parts["group"], "us-central1-c", "s-dev", parts["template"])
+    assert (found.owner, found.accelerator_type, found.run_for_seconds) == ("us", "tpu7x-16", 172800)
+    assert {
+        part: path.rpartition("/")[2] for part, path in groups.paths("p", found.zone, "s-dev").items()
+    } == {part: body["name"] for part, body in parts.items()}

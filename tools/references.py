@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from invoke import Argument
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
@@ -13,7 +12,8 @@ from tpustack.clock import format_duration
 from tpustack.config import workspace
 from tpustack.config.schema import Duration
 from tpustack.config.stack import StackConfig
-from tpustack.tasks import namespace
+from tpustack.tasks import manual
+from tpustack.tasks.base import definitions
 
 DOCS = Path(__file__).parents[1] / "docs"
 _GENERATED = "`make docs` writes this page from the code."
@@ -31,13 +31,24 @@ def config_reference() -> Iterator[str]:
 
 
 def task_reference() -> Iterator[str]:
-    yield f"# Task reference\n\n{_GENERATED} `invoke TASK` and `tpustack TASK` are the same."
-    for name, task in namespace.tasks.items():
-        rows = [
-            (_flag(each), "" if each.kind is bool else _code(each.default), each.help)
-            for each in task.get_arguments()
-        ]
-        yield _table(name, "Flag", rows, introduction=task.__doc__)
+    yield (
+        f"# Task reference\n\n{_GENERATED} `invoke TASK` does the same as `tpustack TASK`, but of the short "
+        "flags it has only `-s` and `-e`."
+    )
+    tasks = {each.name: each for each in definitions()}
+    for title, names in manual.GROUPS.items():
+        yield f"## {title}"
+        for task in map(tasks.__getitem__, names):
+            rows = [
+                (
+                    manual.flag_label(task, name),
+                    "" if isinstance(default, bool) else _code(default),
+                    task.help[name],
+                )
+                for name, default in task.defaults.items()
+            ]
+            introduction = f"{task.summary}\n\n```sh\n{manual.example(task.name)}\n```"
+            yield "#" + _table(task.name, "Flag", rows, introduction)
 
 
 def _sections(path: str, section: type[BaseModel]) -> Iterator[str]:
@@ -66,13 +77,6 @@ def _default(field: FieldInfo) -> str:
 def _meaning(field: FieldInfo) -> str:
     choices = [f"`{each}`" for each in _parts(field.annotation) if isinstance(each, str)]
     return f"{field.description}" + (f" One of {', '.join(choices)}." if choices else "")
-
-
-def _flag(argument: Argument) -> str:
-    if argument.positional:
-        return argument.names[0].upper()
-    flags = ", ".join(f"-{name}" if len(name) == 1 else f"--{name}" for name in argument.names)
-    return flags.replace("--", "--[no-]") if argument.default is True else flags
 
 
 def _code(value: object) -> str:

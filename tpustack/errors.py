@@ -28,7 +28,8 @@ class NotReady(TpustackError):
     """Waiting will help."""
 
     def __init__(self, name: str, state: str) -> None:
-        super().__init__(f"{name} is {state}. Run `tpustack wait` to follow it.")
+        bill = " It does not bill until it is granted." * state.startswith("queued")
+        super().__init__(f"{name} is {state}.{bill} Run `tpustack wait` to follow it.")
         self.state = state
 
 
@@ -51,7 +52,10 @@ class SliceLost(TpustackError):
 
     @classmethod
     def expired(cls, name: str) -> "SliceLost":
-        return cls(f"Slice {name} is lost: expired. Run `tpustack allocate` for a new one.", state="expired")
+        return cls(
+            f"Slice {name} is lost: expired. Its deadline has passed. Run `tpustack allocate` for a new one.",
+            state="expired",
+        )
 
 
 class TerminalClosed(BaseException):

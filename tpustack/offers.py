@@ -8,8 +8,8 @@ APIS = (names.TPU_API, names.COMPUTE_ENGINE)
 SHORTEST_RUN_SECONDS, LONGEST_RUN_SECONDS = 600, 7 * 86400  # of flex-start
 
 
-def api_for(tpu: Accelerator, capacity: str, chosen: str | None = None) -> str:
-    """Raises ValueError if there is no such offer."""
+def api_for(tpu: Accelerator, capacity: str, chosen: str | None = None) -> str | None:
+    """As it is stored, where None is the Cloud TPU API. Raises ValueError if there is no such offer."""
     generation = tpu.generation
     api = chosen or (names.TPU_API if generation.has_tpu_api else names.COMPUTE_ENGINE)
     if api == names.COMPUTE_ENGINE and not generation.compute_image:
@@ -18,10 +18,12 @@ def api_for(tpu: Accelerator, capacity: str, chosen: str | None = None) -> str:
         raise ValueError(f"The Cloud TPU API has no {tpu.name}. Use {names.COMPUTE_ENGINE}.")
     if capacity == names.FLEX_START and not generation.has_flex_start:
         raise ValueError(f"There is no flex-start {tpu.name}. It is for v5e and later.")
-    return names.TPU_ALPHA_API if (api, capacity) == (names.TPU_API, names.FLEX_START) else api
+    if api == names.TPU_API:
+        return names.TPU_ALPHA_API if capacity == names.FLEX_START else None
+    return api
 
 
-def zones_of(tpu: Accelerator, api: str) -> tuple[str, ...]:
+def zones_of(tpu: Accelerator, api: str | None) -> tuple[str, ...]:
     """As Google lists them. A project may have others."""
     return tpu.generation.flex_start_zones if api == names.TPU_ALPHA_API else tpu.generation.zones
 

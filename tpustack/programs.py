@@ -1,9 +1,11 @@
 """Runs the outside programs that tpustack needs."""
 
+import os
 import subprocess
 from typing import Any
 
 from tpustack.errors import TpustackError
+from tpustack.waits import waiting_for
 
 
 class ProgramFailed(TpustackError):
@@ -29,7 +31,8 @@ def start(*command: Any, **options: Any) -> "subprocess.Popen[Any]":
 
 def output(*command: Any, stdin: str = "", **options: Any) -> str:
     process = start(*command, stdin=subprocess.PIPE, text=True, **options)
-    printed, errors = process.communicate(stdin)
+    with waiting_for(f"`{os.path.basename(command[0])}`"):
+        printed, errors = process.communicate(stdin)
     if process.returncode:
         raise ProgramFailed(command[0], errors.strip())
     return str(printed)

@@ -71,9 +71,10 @@ def test_a_lack_of_quota_may_also_fail_at_once_and_then_leaves_nothing(cloud, te
     assert (everything(cloud), cloud.jobs()) == (before, [])
 
 
-def test_a_slice_under_repair_is_not_lost(cloud, team):
+@pytest.mark.parametrize("stage", ["repairing", "restarting"])
+def test_a_slice_under_repair_or_maintenance_is_not_lost(cloud, team, stage):
     cloud.settings.provisioning_seconds = HOUR
-    cloud.world.groups.repair(cloud.paths()[0])
+    cloud.world.groups.mend(cloud.paths()[0], stage)
     assert (team.laptop().heal("dev"), team.laptop().sweep()) == (None, [])
 
 
@@ -173,6 +174,16 @@ def test_a_stack_that_uses_it_is_one_that_the_first_release_refuses(cloud, team)
     team.settings = Team(cloud).settings
     with pytest.raises(TpustackError, match="Personal slices still depend on this stack"):
         team.up(dev={})
+
+
+def test_a_host_that_is_only_busy_is_asked_again_and_never_replaced(cloud, team):
+    before = cloud.machines_of("s-dev")
+    cloud.fail("setMetadata", "INVALID_ARGUMENT", message="The resource 'x' is not ready", times=3)
+    team.up(dev={"metadata": {"startup-script": "b"}, "allowReplace": True})
+    cloud.fail("setMetadata", "INVALID_ARGUMENT", message="The value is too large")
+    with pytest.raises(TpustackError, match="too large"):
+        team.up(dev={"metadata": {"startup-script": "c"}, "allowReplace": True})
+    assert cloud.machines_of("s-dev") == before
 
 
 def test_a_refused_group_is_a_definite_answer(cloud, backend):

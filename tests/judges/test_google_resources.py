@@ -131,6 +131,15 @@ def test_hosts_get_the_token_and_the_buckets_and_no_right_over_tpus():
     assert declared.one(":Bucket")["name"] == "checkpoints"
 
 
+def test_only_the_opt_in_lets_a_deadline_delete_instance_groups(google):
+    declared = declare({"tpustack:personal": {"computeEngine": True, "idleTimeout": "1h"}})
+    rights = {each["roleId"].split("_")[1]: each["permissions"] for each in declared.all(":IAMCustomRole")}
+    assert rights["expiry"] == ["tpu.nodes.delete"]
+    assert rights["groups"] == ["compute.instanceGroupManagers.delete", "compute.instanceGroups.delete"]
+    assert {*rights["groups"]} < {*rights["watchdog"]}
+    assert google.faults(declared.resources) == []
+
+
 def test_only_the_watchdog_can_touch_its_bucket_and_a_stack_has_none_by_default():
     assert declare().all("job:Job") == declare().all(":Bucket") == []
     declared = declare(WATCHED)

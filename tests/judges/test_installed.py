@@ -82,6 +82,13 @@ def test_the_manuals_local_commands_work_in_a_new_project(home):
     assert processes_mentioning(home) == []
 
 
+def test_the_guide_goes_from_an_empty_folder_to_a_checkpoint_that_survived_a_preemption(home):
+    printed = shell(home, "\n".join(local_commands("docs/guide.md")))
+    assert re.search(r"Attempt 1 was preempted.*Starting from step [1-9].*Saved step 100", printed, re.DOTALL)
+    assert len(list(home.glob("my-model/pulled/job-*/checkpoint.npz"))) == 1
+    assert processes_mentioning(home) == []
+
+
 def test_the_install_is_light_and_brings_neither_jax_nor_ray(home):
     files = [each for each in INSTALLED.rglob("*") if each.is_file() and each.suffix != ".pyc"]
     assert sum(each.lstat().st_size for each in files) < 400 * 10**6

@@ -78,8 +78,8 @@ def test_no_sync_sends_nothing(repo):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "Give the command once"),
-        (["--cmd", "a", "--", "b"], "Give the command once"),
+        ([], "There is no command to run"),
+        (["--cmd", "a", "--", "b"], "The command is given twice"),
         (["--worker", "1", "--cmd", "true"], "one has no worker 1"),
         (["--tpu-name", "nope", "--cmd", "true"], "no such allocation or slice in stack test: nope"),
         (["--dry", "--cmd", "true"], "no --dry"),

@@ -176,7 +176,7 @@ def test_a_record_keeps_unknown_keys_and_a_newer_one_is_refused(cloud, team):
     edit_record(cloud, later="kept")
     team.laptop().extend(9 * HOUR)
     assert json.loads(cloud.jobs()[0]["description"])["later"] == "kept"
-    edit_record(cloud, version=2)
+    edit_record(cloud, version=3)
     for task in (team.laptop().release, team.laptop().sweep, team.destroy):
         with pytest.raises(ConfigError, match="Upgrade tpustack"):
             task()

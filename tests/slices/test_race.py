@@ -3,7 +3,7 @@ import pytest
 from tests.support.fake_cloud import ZONE, Killed
 from tests.support.team import DAY, HOUR, Team
 from tpustack import names
-from tpustack.errors import CloudError, NotReady, SliceLost
+from tpustack.errors import CloudError, ConfigError, SliceLost
 from tpustack.slices.tenures.race import ENTRY_SECONDS
 
 ZONES = [ZONE, "us-east5-b", "us-east1-d"]
@@ -46,7 +46,7 @@ def test_all_wait_at_once_for_longer_than_their_deadlines_and_only_the_winner_st
 
 def test_a_killed_client_leaves_nothing_billing_for_long_even_if_a_colleague_extends(cloud, team):
     def grant_all_and_die():
-        with pytest.raises(NotReady, match="still in a race"):
+        with pytest.raises(ConfigError, match="still in a race"):
             team.laptop("you").extend(DAY)
         cloud.settings.stockouts = {}
         raise Killed
@@ -83,3 +83,14 @@ def test_a_timeout_or_a_release_ends_every_entry(cloud, team):
     with pytest.raises(SliceLost, match="was released"):
         team.laptop().allocate(zones=ZONES, race=True)
     assert (cloud.names(), cloud.world.groups.parts) == ([], {})
+
+
+def test_a_zone_that_does_not_answer_neither_ends_the_race_nor_hides_the_winner(cloud, team):
+    def silence_the_first_and_grant_the_last():
+        cloud.fail(f"/{ZONE}/", times=10**6)
+        cloud.settings.stockouts |= {ZONES[-1]: None}
+
+    cloud.fail(f"POST .*/{ZONES[1]}/", times=20)
+    after(cloud, 300, silence_the_first_and_grant_the_last)
+    started, mine = cloud.time, team.laptop().allocate(zones=ZONES, race=True)
+    assert (mine.zone, cloud.time - started < 900) == (ZONES[-1], True)

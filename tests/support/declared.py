@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 from pathlib import Path
+from unittest import mock
 
 import pulumi
 import yaml
@@ -45,7 +46,10 @@ class Declared(pulumi.runtime.Mocks):
             finally:
                 await wait_for_rpcs()
 
-        contextvars.copy_context().run(asyncio.run, program())
+        with mock.patch(
+            "tpustack.components.kuberay.digests_in_cluster", lambda _: {}
+        ):  # there is no cluster
+            contextvars.copy_context().run(asyncio.run, program())
 
     def new_resource(self, args):
         self.resources.append({"type": args.typ, "name": args.name, "inputs": plain(args.inputs)})

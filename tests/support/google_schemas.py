@@ -34,15 +34,22 @@ def _api(service, version):
     return document["schemas"], document["parameters"], {pattern(each): each for each in methods(document)}
 
 
+@cache
+def _method(service, version, call):
+    """Compute Engine has a thousand, so `call` comes without the random parts of its names."""
+    return next(
+        (each for pattern, each in _api(service, version)[2].items() if pattern.fullmatch(call)), None
+    )
+
+
 def faults(call, status, reply):
     _, service, path = call.path.split("/", 2)
     is_upload, is_download = path.startswith("upload/"), call.query.get("alt") == "media"
     if service == "storage":  # an object's name is one part of the path, with its slashes escaped
         path = re.sub(r"(?<=/o/).*", "name", path.removeprefix("upload/"))
-    schemas, common, methods = _api(service, re.search(r"\bv\d\w*", path)[0])
-    method = next(
-        (each for pattern, each in methods.items() if pattern.fullmatch(f"{call.method} {path}")), None
-    )
+    version = re.search(r"\bv\d\w*", path)[0]
+    schemas, common, _ = _api(service, version)
+    method = _method(service, version, f"{call.method} {re.sub('-[0-9a-f]{4,}', '', path)}")
     if not method:
         return [f"{service} has no {call.method} {path}"]
     known = {**common, **method.get("parameters", {})}

@@ -1,18 +1,22 @@
 """Every task, with no stack, the wrong stack, an expired login and a missing tool."""
 
+import json
+import os
+import re
+import shlex
 import subprocess
 import sys
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
-from invoke import Parser, Program
+from invoke import ParseError, Parser, Program
 
 from tests.support.site import Site
 from tests.support.tools import require_tool
-from tpustack import cli
-from tpustack.tasks import namespace, scaffold
-from tpustack.tasks.inner_loop import execute
+from tpustack import catalog, cli
+from tpustack.errors import ConfigError
+from tpustack.tasks import manual, namespace, parser, scaffold
 
 ARGUMENTS = {
     "forward": ("6006",),
@@ -20,7 +24,7 @@ ARGUMENTS = {
     **dict.fromkeys(["adopt", "pull", "job-logs", "job-stop"], ("x",)),
     "simulate": ("preemption",),
 }
-ON_A_STACK = [name for name in namespace.tasks if name not in ("init", "demo")]
+ON_A_STACK = [name for name in namespace.tasks if name not in ("init", "demo", "types")]
 ON_A_RUNNING_STACK = [name for name in ON_A_STACK if name not in ("doctor", "cost")]
 
 
@@ -89,7 +93,7 @@ def test_help_describes_the_task_and_its_flags(tmp_path):
     # `task` refuses to define a flag that has no help.
     assert all(task.__doc__ for task in namespace.tasks.values())
     printed = subprocess.check_output(["tpustack", "execute", "--help"], cwd=tmp_path, text=True)
-    assert "-s STRING, --stack=STRING The Pulumi stack." in " ".join(printed.split())
+    assert "-s, --stack VALUE The Pulumi stack." in " ".join(printed.split())
 
 
 def test_a_misspelt_task_gets_a_suggestion(refusal, tmp_path):
@@ -150,9 +154,9 @@ def test_help_shows_help_and_does_nothing_else(outcome, task):
 
 @pytest.mark.parametrize("task", namespace.tasks)
 def test_an_empty_value_or_a_stray_word_is_refused(outcome, task):
-    valid = [task, *ARGUMENTS.get(task, ("x",) * (task == "init"))]
+    valid = [task, *ARGUMENTS.get(task, ("x",) * (task in ("init", "types")))]
     flags = [each.names[0] for each in namespace[task].get_arguments() if each.takes_value]
-    flags = [flag for flag in flags if (task, flag) != ("pull", "job")]  # which takes the place of its path
+    flags = [flag for flag in flags if (task, flag) not in (("pull", "job"), ("types", "filter"))]
     for flag in flags[-2:]:
         assert outcome(*valid, f"--{flag}", "")[0] == 2
         assert "is empty" in outcome(*valid, f"--{flag}=")[1]
@@ -171,9 +175,9 @@ def test_an_empty_value_or_a_stray_word_is_refused(outcome, task):
         (["release", "--", "mine"], "does not use 'mine'"),
         (["release", "status"], "does not use 'status'"),
         (["release", "--force=no"], "does not use 'no'"),
-        (["release", "-w"], "does not use --warn-only"),
+        (["release", "-w"], "does not use -"),
         (["init", ""], "DIRECTORY is empty"),
-        (["init", "--worksapce"], "looks like a flag"),
+        (["init", "--worksapce"], "--worksapce"),
         (["pull", "--", ""], "An empty one is not taken"),
         (["execute", "-e", "", "--cmd", "true"], "--env is empty"),
     ],
@@ -189,17 +193,109 @@ def test_tasks_can_still_be_chained_and_a_command_may_ask_for_its_own_help(repo)
 
 
 WORDS = "--cmd --worker -e --env -s --stack --tpu-name --detach --wait --no-lock --lock --no-sync --sync"
-WORDS += " --dry -h --tpu_name --cmd=a A=1 dev sync execute -- -x"
+WORDS += " --tpu_name --cmd=a -sdev -s=dev A=1 dev sync"
 
 
 @settings(max_examples=400)
-@given(st.lists(st.sampled_from([*WORDS.split(), "", " "]), max_size=6))
-@example(["-e", "A=1", "--no-lock", "--cmd", "sync", "-e", "dev", "--", "-x"])
-def test_the_quick_way_into_execute_reads_flags_as_invoke_does(words):
-    if (quick := cli.plain_arguments(execute, words)) is not None:
-        parser = Parser(namespace.to_contexts(), initial=Program().initial_context)
-        (_, parsed) = parser.parse_argv(["execute", *words])
-        assert {
-            **dict(zip(execute.flags, execute.body.__defaults__, strict=True)),
-            **quick,
-        } == parsed.as_kwargs
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=6))
+@example(["-e", "A=1", "--no-lock", "--cmd", "sync", "-e", "dev", "sync", "-sdev"])
+def test_tpustack_reads_a_command_as_invoke_does(words):
+    words = ["execute", *words]
+    flags = [re.sub("^-s.*", "--stack", word).partition("=")[0].replace("_", "-") for word in words]
+    # When a flag comes twice, invoke can take its second value for a task or a flag.
+    assume(all(flags.count(flag) < 2 for flag in ("--cmd", "--stack", "--worker", "--tpu-name")))
+    try:
+        _, *parsed = Parser(namespace.to_contexts(), initial=Program().initial_context).parse_argv(words)
+        calls = parser.parse(words)
+    except (ParseError, ConfigError):
+        return
+    assert [{**task.defaults, **arguments} for task, arguments in calls] == [
+        each.as_kwargs for each in parsed
+    ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "corrected"),
+    [
+        ("execute python -V", "tpustack execute -- python -V"),
+        ("watch --worker all 'ls | wc'", "tpustack watch --worker all --cmd 'ls | wc'"),
+        ("exec -- ls", "tpustack execute -- ls"),
+        ("stauts --json", "tpustack status --json"),
+        ("execute --workers=all -- ls", "tpustack execute --worker=all -- ls"),
+        ("execute --name dev -e TOKEN=secret -- ls", "tpustack execute --tpu-name dev -e TOKEN=... -- ls"),
+        ("release mine", "tpustack release --tpu-name mine"),
+        ("release -f", "tpustack release --force"),
+        ("allocate V6E-8 --spot", "tpustack allocate --tpu-type V6E-8 --spot"),
+        ("logs 5e1f0a77", "tpustack logs --run 5e1f0a77"),
+        ("-s east logs -f job-5e1f0a77", "tpustack job-logs job-5e1f0a77 -s east -f"),
+        ("stop job-5e1f0a77", "tpustack job-stop job-5e1f0a77"),
+        ("job-logs -f", "tpustack job-logs -f JOB"),
+        ("wait --timeout", "tpustack wait --timeout TIMEOUT"),
+        ("execute --cmd --detach", "tpustack execute --cmd CMD --detach"),
+        ("--worker 1 status", "tpustack status --help"),
+        ("--stack dev", "tpustack --help"),
+        ("up", "pulumi up"),
+    ],
+)
+def test_a_mistake_gets_its_correction(capfd, typed, corrected):
+    assert cli.run(shlex.split(typed)) == 2
+    printed = capfd.readouterr().err
+    assert (printed[:7], printed.splitlines()[1:]) == ("error: ", [f"  {corrected}"])
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (
+            "--tpu-name dev -s east execute --no-sync -- ls",
+            "execute --tpu-name dev --stack east --no-sync -- ls",
+        ),
+        ("--tpu-name=dev sync status", "sync --tpu-name dev status --tpu-name dev"),
+        ("logs -fn5", "logs --follow --lines 5"),
+        ("logs -n 5 -f", "logs --follow --lines 5"),
+        ("sweep -ny", "sweep --dry --yes"),
+        ("execute -d -eA=b -- ls", "execute --detach --env A=b -- ls"),
+        ("types v6e", "types --filter v6e"),
+    ],
+)
+def test_flags_can_come_first_and_be_short(typed, meant):
+    assert parser.parse(typed.split()) == parser.parse(meant.split())
+
+
+def test_help_has_every_task_in_a_group_and_an_example_that_parses():
+    assert sorted(name for tasks in manual.GROUPS.values() for name in tasks) == sorted(namespace.tasks)
+    for name in namespace.tasks:
+        ((task, _),) = parser.parse(shlex.split(manual.example(name))[1:])
+        assert manual.example(name) in manual.page(task)
+
+
+@pytest.mark.parametrize("program", ["tpustack", "invoke"])
+def test_types_needs_no_project_and_filters(tmp_path, program):
+    (tmp_path / "tasks.py").write_text("from tpustack.tasks import namespace\n")
+
+    def types(*words):
+        return json.loads(subprocess.check_output([program, "types", *words, "--json"], cwd=tmp_path))
+
+    assert len(types()) == len(catalog.ACCELERATORS)
+    (found,) = types("V7X-16")
+    assert [found[key] for key in ("chips", "hosts", "memoryGb", "hourlyPrice", "flexStartPrice")] == [
+        8,
+        2,
+        1536,
+        96,
+        48,
+    ]
+
+
+def test_a_terminal_shows_what_a_long_wait_is_for_and_then_forgets_it(tmp_path):
+    scaffold.init_project(tmp_path)
+    (tmp_path / "pulumi").write_text("#!/bin/sh\nwhile [ ! -e go ]; do sleep 0.1; done\necho []\n")
+    (tmp_path / "pulumi").chmod(0o755)
+    ours, theirs = os.openpty()
+    env = {**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with subprocess.Popen(["tpustack", "status"], cwd=tmp_path, env=env, stderr=theirs):
+        try:
+            assert os.read(ours, 1000) == b"\r\033[KWaiting for `pulumi`..."
+        finally:
+            (tmp_path / "go").touch()
+    assert os.read(ours, 1000).startswith(b"\r\033[Kerror: No stack")

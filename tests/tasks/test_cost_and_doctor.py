@@ -92,6 +92,14 @@ def test_doctor_says_which_quota_to_ask_for_and_explains_a_closed_zone_or_queue(
     assert "a zone that does not exist, or that this project may not use" in printed
 
 
+def test_doctor_asks_compute_engine_about_its_slices(infra, cloud):
+    slices = {"a": {"type": "v6e-16", "api": "compute-engine"}, "b": {"type": "tpu7x-8"}}
+    configure(infra, {"gcp:project": "test-project", "tpustack:slices": slices})
+    printed = infra.run("doctor", status=1).stdout
+    assert "Ask for at least 16 of compute.googleapis.com/tpus_per_tpu_family (CT6E)" in printed
+    assert "tpu7x-8 in us-east5-a: The zone does not offer it. Try one of us-central1-c" in printed
+
+
 def test_doctor_reports_an_expired_login(infra, cloud):
     configure(infra, {"gcp:project": "my-project"})
     cloud.fail("GET", "UNAUTHENTICATED", times=9)

@@ -74,7 +74,7 @@ class ComputeApi(RestApi):
             try:
                 self.call(f"update {name}", "POST", f"{path}/{verb}", json=body)
             except Refused as refusal:
-                if refusal.http_status != 412:
+                if refusal.http_status != 412 and "not ready" not in refusal.words:
                     raise
         raise CloudError(f"The edit to {name} did not take effect. Run this again.")
 

@@ -1,5 +1,6 @@
 """Compute Engine as a back end. `groups` says what a slice is made of there."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -97,7 +98,7 @@ class ComputeEngine(ComputeApi):
             try:
                 self.edit_metadata(wanted.zone, instance["name"], change)
             except Refused as refusal:
-                raise (CannotEdit(str(refusal)) if refusal.http_status == 400 else refusal) from None
+                raise (CannotEdit(str(refusal)) if _is_unsupported(refusal) else refusal) from None
         return True
 
     def is_up_to_date(self, request: Request, wanted: SliceSpec) -> bool:
@@ -140,7 +141,7 @@ class ComputeEngine(ComputeApi):
                 for each in ordered:
                     self.edit_metadata(zone, each["name"], change)
             except Refused as refusal:
-                if refusal.http_status != 400:
+                if not _is_unsupported(refusal):
                     raise
                 self.edit_project_metadata(change)  # as gcloud does
 
@@ -183,6 +184,10 @@ class ComputeEngine(ComputeApi):
     def _number(self, zone: str, instance: Json) -> str | None:
         shown = by_key(instance["metadata"]).get(_NUMBER)
         return shown or self.published(zone, instance["name"], "tpustack/").get("worker")
+
+
+def _is_unsupported(refusal: Refused) -> bool:
+    return refusal.http_status == 400 and bool(re.search("support|not allowed|cannot be", refusal.words))
 
 
 def _with_metadata(wanted: SliceSpec, earlier: list[SliceSpec], old: dict[str, str]) -> dict[str, str]:

@@ -20,6 +20,7 @@ from tpustack.backends.endpoint import Endpoint
 from tpustack.backends.phases import own_words
 from tpustack.errors import CloudError, NoAnswer
 from tpustack.model import Cloud
+from tpustack.waits import waiting_for
 
 Json = dict[str, Any]
 DISABLED = "SERVICE_DISABLED"
@@ -102,6 +103,10 @@ class RestApi:
 
     def call(self, what: str, method: str, path: str, *, once: bool = False, **options: Any) -> Json:
         """Unless `once`, it must be safe to repeat. `what` completes "Could not ..."."""
+        with waiting_for(f"Google Cloud, to {what}"):
+            return self._retry(what, method, path, once, options)
+
+    def _retry(self, what: str, method: str, path: str, once: bool, options: Json) -> Json:
         for tried, _ in enumerate(clock.attempts(math.inf, first_pause=0.4), 1):
             try:
                 return self._send(what, method, path, {"timeout": 30, **options})

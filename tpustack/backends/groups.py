@@ -77,9 +77,12 @@ def _phase(group: Json, members: list[Json], age: float) -> Phase:
     statuses = {each.get("instanceStatus") for each in members}
     if mesh == "DEACTIVATING" or actions == {"DELETING"}:
         return Phase.DELETING
+    if mesh == "FAILED" or not group.get("targetSize"):
+        return Phase.PREEMPTED
     if mesh == "REACTIVATING" or "REPAIRING" in statuses:  # Google is mending it, and all its hosts restart
         return Phase.PROVISIONING
-    if mesh == "FAILED" or statuses & {*_HALTED} or not group.get("targetSize"):
+    # Any other VM starts again by itself after maintenance.
+    if statuses & {*_HALTED} and notes_on(group).get("capacity") == "spot" and mesh != "ACTIVATING":
         return Phase.PREEMPTED
     if statuses == {"RUNNING"} and len(members) >= group["targetSize"]:
         return Phase.ACTIVE
@@ -131,7 +134,9 @@ class Parts:
             return None
         if errors := self._settle(reply):
             problem = failure(errors, self._project)
-            was_tidied_away = any(self._paths[each] in problem.message for each in (TEMPLATE, POLICY))
+            was_tidied_away = "not found" in problem.message and any(
+                self._paths[each] in problem.message for each in (TEMPLATE, POLICY)
+            )
             return Failure(problem.message, problem.may_pass or was_tidied_away, problem.is_quota)
         return None
 

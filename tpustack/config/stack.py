@@ -97,9 +97,7 @@ class SliceConfig(MachineConfig):
 
     @property
     def other_api(self) -> str | None:
-        """As it is stored: None is the Cloud TPU API."""
-        api = offers.api_for(self.type, self.capacity, self.api)
-        return None if api == names.TPU_API else api
+        return offers.api_for(self.type, self.capacity, self.api)
 
     @model_validator(mode="after")
     def _is_on_offer(self) -> Self:
@@ -180,7 +178,7 @@ class BucketConfig(Section):
 class PersonalConfig(Section):
     scheduler_region: Region = Field("us-central1", description="Any region that has Cloud Scheduler.")
     expiry_account: Email | None = Field(
-        None, description="Deletes expired slices, and none is created. It needs `tpu.nodes.delete`."
+        None, description="Deletes expired slices, and none is created. It needs the right to delete them."
     )
     compute_engine: bool = Field(
         False, description="They may be on Compute Engine, so the expiry account may delete instance groups."
@@ -375,13 +373,18 @@ class StackConfig(Section):
             found |= {f"Pool {name}": (each.type, each.zone or zone) for name, each in self.gke.pools.items()}
         return found
 
+    def api_of(self, placed: str) -> str | None:
+        """For a key of `placements`."""
+        if slice_ := self.slices.get(placed.removeprefix("Slice ")):
+            return slice_.other_api
+        return offers.api_for(self.placements[placed][0], "on-demand")
+
     def warnings(self) -> list[str]:
         """What is allowed, but likely a mistake."""
         found = []
-        apis = {f"Slice {name}": each.other_api for name, each in self.slices.items()}
         for what, (accelerator, zone) in self.placements.items():
-            listed = offers.zones_of(accelerator, apis.get(what) or names.TPU_API)
-            kind = "flex-start " * (apis.get(what) == names.TPU_ALPHA_API) + accelerator.generation.name
+            listed = offers.zones_of(accelerator, api := self.api_of(what))
+            kind = "flex-start " * (api == names.TPU_ALPHA_API) + accelerator.generation.name
             if self.cloud == "gcp" and zone not in listed:
                 found.append(f"{what}: Google lists {kind} in {', '.join(listed)}, not in {zone}.")
         for kind, sections in (("slice", self.slices), ("pool", self.gke.pools if self.gke else {})):

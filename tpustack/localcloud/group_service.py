@@ -32,6 +32,7 @@ _SHOWN = {
     "staging": ("ACTIVATING", "CREATING", "STAGING"),
     "running": ("ACTIVE", "NONE", "RUNNING"),
     "repairing": ("REACTIVATING", "NONE", "REPAIRING"),
+    "restarting": ("ACTIVE", "NONE", "TERMINATED"),
     "halted": ("FAILED", "NONE", "TERMINATED"),
     "deleting": ("DEACTIVATING", "DELETING", "STOPPING"),
 }
@@ -102,6 +103,8 @@ class GroupService:
         if (group := self._group(path)).stage == "ended":
             return {}
         _, action, status = _SHOWN[group.stage]
+        is_spot = group.properties["scheduling"]["provisioningModel"] == "SPOT"
+        status = "" if group.stage == "halted" and not is_spot else status  # only a spot VM is left, stopped
         shared = {
             "currentAction": action,
             "instanceStatus": status,
@@ -169,14 +172,15 @@ class GroupService:
         self._move(group, "halted")
         self._remove_vms(group)
 
-    def repair(self, path: str) -> None:
-        self._move(self._group(path), "repairing")
+    def mend(self, path: str, stage: str) -> None:
+        """`repairing` after a fault, or `restarting` after maintenance."""
+        self._move(self._group(path), stage)
 
     def tick(self) -> None:
         for group in list(self.groups.values()):
             lasts = (
                 self._settings.provisioning_seconds
-                if group.stage in ("staging", "repairing")
+                if group.stage in ("staging", "repairing", "restarting")
                 else self._settings.step_seconds
             )
             if self._now() >= group.changed + lasts:
@@ -192,7 +196,7 @@ class GroupService:
             case "staging":
                 self._start_vms(group)
                 self._move(group, "running")
-            case "repairing":
+            case "repairing" | "restarting":
                 self._move(group, "running")
             case "running" if group.ends and self._now() >= group.ends:
                 self._remove_vms(group)

@@ -144,8 +144,8 @@ def _if_alive(props: Props) -> Request | None:
 def _replacing_keys(olds: Props, news: Props) -> list[str]:
     """Raises if they would delete a live slice without consent. An unknown value is judged later."""
     keys, config_keys = changed(olds, news, list(_FIXED)), _FIXED | _EDITABLE
-    if olds.get("api") and not keys:
-        keys = [
+    if olds.get("api"):
+        keys += [
             key
             for key in changed(_own(olds), _own(news), [*_EDITABLE])
             if key not in _backend(olds).edits_in_place

@@ -59,23 +59,33 @@ def forward(
     if local_port is None:  # the local cloud's hosts share this machine's ports
         local_port = 0 if selection.stack.inventory.cloud.emulator else port
     with listening(local_port, lambda: selection.transport.port_command(host, port), "--local-port") as bound:
-        announce(f"http://127.0.0.1:{bound}")
-        selection.report(f"That is port {port} of {host.label}, until you press Ctrl-C.")
+        is_announced = False
+
+        def on_connected() -> None:
+            nonlocal is_announced
+            if is_announced:
+                report("Connected again.")
+            else:
+                announce(f"http://127.0.0.1:{bound}")
+                selection.report(f"That is port {port} of {host.label}, until you press Ctrl-C.")
+            is_announced = True
+
         while True:
             try:
-                _await_loss(selection, host)
+                _await_loss(selection, host, on_connected)
             except HostUnreachable as error:
                 report(f"{error}\nReconnecting.")
             try:
                 host = selection.reach(find, await_boot=False)
-                report("Connected again.")
             except (HostUnreachable, CloudError):
                 clock.sleep(_CHECK_SECONDS)
 
 
-def _await_loss(selection: Selection, host: Host) -> NoReturn:
+def _await_loss(selection: Selection, host: Host, on_connected: Callable[[], None]) -> NoReturn:
     """Noticing that a connection has frozen also keeps new ones from using it."""
     with selection.transport.open([host]) as sessions:
+        sessions.all[0].ask("boot")
+        on_connected()
         while True:
             sessions.all[0].check_link()
             sessions.all[0].ask("boot")

@@ -17,6 +17,7 @@ from tpustack.runs.sync import introduce
 from tpustack.slices.selection import Selection
 from tpustack.text import Report, count
 from tpustack.transport.session import Session
+from tpustack.waits import waiting_for
 
 DEFAULT_FOLDER = "pulled"
 
@@ -110,11 +111,15 @@ def pull(selection: Selection, patterns: list[str], to: Path | None) -> None:
                 )
                 return _fetch(session, selection.workspace.remote_cwd, patterns, folder, selection.report)
 
-            return parallel.results(fetch, sessions.all)
+            with waiting_for("the files to arrive"):
+                return parallel.results(fetch, sessions.all)
 
     unmatched = selection.reach(attempt, await_boot=False)
     if missing := [pattern for pattern in patterns if all(pattern in each for each in unmatched)]:
-        raise TpustackError(f"Nothing matches {', '.join(missing)} in {selection.workspace.remote_cwd}.")
+        problem = f"Nothing matches {', '.join(missing)} in {selection.workspace.remote_cwd}."
+        if missing[0].startswith("job-"):
+            problem += f" For a job's output, use `tpustack pull --job {missing[0]}`."
+        raise TpustackError(problem)
 
 
 def _fetch(session: Session, remote: str, patterns: list[str], folder: Path, report: Report) -> list[str]:

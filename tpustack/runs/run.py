@@ -17,6 +17,7 @@ from tpustack.runs.output import Output
 from tpustack.text import Write
 from tpustack.transport.relay import Relay
 from tpustack.transport.session import Message
+from tpustack.waits import waiting_for
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,8 @@ class Run:
     def await_end(self) -> bool:
         """Whether every host has confirmed that nothing is left."""
         self._keyboard.detach()
-        wait([self._following], self._patience)
+        with waiting_for("the command to stop"):
+            wait([self._following], self._patience)
         return self.is_over and not any(outcome.error for outcome in self.outcomes)
 
     def stop(self) -> bool:

@@ -15,6 +15,7 @@ from tpustack import paths
 from tpustack.errors import ConfigError, TpustackError
 from tpustack.runner.mirror import PRIVATE
 from tpustack.runs import git
+from tpustack.waits import waiting_for
 
 Manifest = dict[str, str]
 
@@ -45,6 +46,10 @@ class Scanner:
         self._last: Snapshot | None = None
 
     def scan(self, listing: subprocess.Popen[bytes] | None = None) -> Snapshot:
+        with waiting_for("the workspace to be read"):
+            return self._scan(listing)
+
+    def _scan(self, listing: subprocess.Popen[bytes] | None) -> Snapshot:
         prefix, settled_before = f"{self.root}/", time.time_ns() - _SETTLING_NS
         listing = listing or git.start_listing(prefix)
         known = self._known if self._known is not None else _load(self._folder / "digests") or {}

@@ -149,7 +149,8 @@ def choose(directory: Directory, typed: str | None, *, others_too: bool) -> Slic
         stack.report(f"warning: Going by this machine's copy of stack {stack.inventory.stack}. {error}")
     if typed in stack.inventory.groups:
         raise ConfigError(
-            f"{typed} is declared in the stack's config, and lives until it is removed from there."
+            f"{typed} is declared in the stack's config, so it has no deadline, and bills until you remove "
+            "it there and run `pulumi up`."
         )
     directory.refresh()
     found = (

@@ -15,6 +15,7 @@ from tpustack.text import silent, without_repeats
 from tpustack.transport import transport_of
 from tpustack.transport.base import KeyRefused, Transport
 from tpustack.transport.client_key import public_key
+from tpustack.waits import waiting_for
 
 T = TypeVar("T")
 _KEY_TIMEOUT_SECONDS = 60  # the guest agent takes a while to install a new key
@@ -84,7 +85,8 @@ def locate(source: HostSource) -> list[Host]:
     stack, group = source.stack, source.group
     transport, stem = transport_for(stack, group), stack.folder / group.name
     try:
-        routes = source.routes(public_key())
+        with waiting_for(f"Google Cloud to let your key onto {group.name}"):
+            routes = source.routes(public_key())
     except SliceLost:
         forget(stem)
         raise

@@ -10,6 +10,7 @@ from tpustack.model import Cloud
 from tpustack.slices.gate import Gate
 from tpustack.slices.verdict import Order, Why, is_ours
 from tpustack.text import Report
+from tpustack.waits import waiting_for
 
 
 def find(backend: Backend, zone: str, name: str, stack_id: str) -> Request | None:
@@ -44,7 +45,8 @@ def request_slice(
         Gate(backend, spec.owner).delete(
             Order(spec.zone, spec.name, Why.DEAD if is_dead else Why.NAMED, True)
         )
-    return ours(backend.create(spec), on_record=True)
+    with waiting_for(f"Google Cloud to accept the request for {spec.name}"):
+        return ours(backend.create(spec), on_record=True)
 
 
 def await_capacity(

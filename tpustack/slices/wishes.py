@@ -113,10 +113,7 @@ class Asked:
                 )
             zones.sort(key=lambda zone: prices.of_slice(tpu, zone))
         reservation = self.reservation if capacity == "reserved" else None
-        return [
-            Wish(tpu.name, zone, capacity, None if api == names.TPU_API else api, reservation)
-            for zone in zones
-        ]
+        return [Wish(tpu.name, zone, capacity, api, reservation) for zone in zones]
 
     def _near_buckets(self, inventory: Inventory, found: list[Wish]) -> list[Wish]:
         """A bucket that cannot be looked at is taken to be in the stack's own region."""
@@ -174,7 +171,7 @@ def only_type(inventory: Inventory) -> str:
 
 
 def _is_listed(wish: Wish) -> bool:
-    return wish.zone in offers.zones_of(catalog.accelerator(wish.type), wish.api or names.TPU_API)
+    return wish.zone in offers.zones_of(catalog.accelerator(wish.type), wish.api)
 
 
 def _require_covered(inventory: Inventory, zones: list[str]) -> None:

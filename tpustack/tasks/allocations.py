@@ -150,7 +150,7 @@ def extend(stack: str | None = None, tpu_name: str | None = None, ttl: str = "8h
     known.add(extended := directory.tenure(chosen).extend(lifetime))
     whose = "" if chosen.belongs_to(known.me) else f", which is {chosen.owner}'s,"
     until = time.strftime("%F %R %Z", time.localtime(extended.deadline))
-    console.say(f"{chosen.name}{whose} now lasts until {until}.")
+    console.say(f"Slice {chosen.name}{whose} now lasts until {until}.")
 
 
 @task(
@@ -167,7 +167,7 @@ def adopt(
     tpu_name: str | None = None,
     api: str | None = None,
 ) -> None:
-    """Run the inner loop on a TPU that was made by hand. tpustack never deletes it."""
+    """Work on a TPU that was made by hand. tpustack never deletes it."""
     from tpustack.runs.prepare import prepare
     from tpustack.slices.allocations import free_name
     from tpustack.slices.tenures import adopted
@@ -229,7 +229,7 @@ def _introduce(selection: Selection, slice_: Slice, how: str) -> None:
             ways.append(f"`{selection.transport_to(first.group).command_for_other_tools(first)}`")
     except TpustackError as error:
         console.say(f"warning: {error}")
-    console.say(f"{slice_.name} {how}. Try {', or '.join(ways)}.")
+    console.say(f"Slice {slice_.name} {how}. Try {', or '.join(ways)}.")
 
 
 TASKS = (allocate, release, extend, adopt)

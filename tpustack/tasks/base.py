@@ -4,7 +4,8 @@ import gc
 import os
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tpustack.clock import parse_duration
@@ -16,8 +17,11 @@ if TYPE_CHECKING:
 
 EVERY_HOST = "A host's number, or several such as 0,2 or 0-3. Defaults to `all`."
 
-SHORT_FLAGS = {"stack": "s", "env": "e"}
 LIST_FLAGS = ("env", "exclude")
+# In `release status`, the second word is more likely a slice's name than another task.
+NOTHING_FOLLOWS = ("release", "stop", "sweep", "unlock")
+_FREE_TEXT = ("cmd", "env", "exclude")  # flags whose value may look like a flag
+_MODULES = ("inner_loop", "runs", "slices", "ray", "allocations", "start")  # the one that must be quick first
 _SHARED_HELP = {
     "stack": "The Pulumi stack. Needed only if several are up.",
     "tpu_name": "A slice, a RayCluster or `head`. Needed only if there are several slices.",
@@ -42,12 +46,17 @@ class Definition:
     ) -> None:
         self.body, self.positional, self.unless = body, positional, unless
         self.flags = list(body.__code__.co_varnames[: body.__code__.co_argcount])
+        self.name, self.summary = body.__name__.replace("_", "-"), str(body.__doc__)
+        given = body.__defaults__ or ()
+        self.defaults = dict(zip(self.flags, [None] * (len(self.flags) - len(given)) + [*given], strict=True))
+        self.is_positional_optional = not unless and len(given) == len(self.flags)
         self.help = {flag: help.get(flag) or _SHARED_HELP[flag] for flag in self.flags}
 
     def run(self, arguments: dict[str, Any]) -> int:
         gc.freeze()  # collecting what has been imported costs 30 ms, most of it at exit
         gc.set_threshold(50_000)
         console.wait_when_full()
+        console.show_waits()
         try:
             return self.body(**arguments) or 0
         except BrokenPipeError:
@@ -66,9 +75,22 @@ def task(
 ) -> Callable[[Callable[..., int | None]], Definition]:
     """`help` has the text of each flag that is not shared.
 
-    invoke has no optional positional argument, so `positional` is not one if a word of `unless` is typed.
+    `positional` is not one if a word of `unless` is typed. With no `unless`, a default makes it optional.
     """
     return lambda body: Definition(body, positional, unless, help)
+
+
+def definitions() -> Iterator[Definition]:
+    for module in _MODULES:
+        yield from import_module(f"tpustack.tasks.{module}").TASKS
+
+
+def value_problem(name: str, label: str, value: str) -> str | None:
+    if not value.strip():
+        return f"{label} is empty, as when a shell variable is not set."
+    if value.startswith("--" if label.startswith("--") else "-") and name not in _FREE_TEXT:
+        return f"{label} needs a value, and {value} looks like a flag."
+    return None
 
 
 def after_dashes() -> list[str]:
@@ -95,7 +117,10 @@ def select(stack: str | None, tpu_name: str | None = None, worker: str | None = 
 def command_text(cmd: str | None) -> str:
     argv = after_dashes()
     if bool(cmd and cmd.strip()) == bool(argv):
-        raise ConfigError('Give the command once: either --cmd "shell text", or -- program arguments.')
+        problem = "The command is given twice" if argv else "There is no command to run"
+        raise ConfigError(
+            f'{problem}. Put it after `--`, as in `-- python train.py`, or in --cmd "shell text".'
+        )
     return shlex.join(argv) if argv else str(cmd)
 
 

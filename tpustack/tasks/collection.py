@@ -5,11 +5,13 @@ import inspect
 import sys
 from typing import Any
 
-from invoke import Argument, Collection, Context, Exit, Task
+from invoke import Argument, Collection, Context, Exit, Program, Task
 
 from tpustack.errors import ConfigError
-from tpustack.tasks import allocations, command_line, inner_loop, ray, runs, slices, start
-from tpustack.tasks.base import LIST_FLAGS, SHORT_FLAGS, Definition
+from tpustack.tasks import strict_invoke
+from tpustack.tasks.base import LIST_FLAGS, Definition, definitions
+
+_SHORT_FLAGS = {"stack": "s", "env": "e"}  # invoke keeps most other letters for itself
 
 
 class _Task(Task[Any]):
@@ -38,18 +40,27 @@ class _Task(Task[Any]):
     def get_arguments(self, ignore_unknown_help: bool | None = None) -> list[Argument]:
         arguments = super().get_arguments(ignore_unknown_help=True)
         typed = {word.partition("=")[0] for word in sys.argv}
-        for argument in arguments if typed.intersection(self._definition.unless) else ():
+        following = sys.argv[sys.argv.index(self.name) + 1 :] if self.name in sys.argv else []
+        is_left_out = self._definition.is_positional_optional and all(
+            word[:1] == "-" for word in following[:1]
+        )
+        for argument in arguments if is_left_out or typed.intersection(self._definition.unless) else ():
             argument.positional = False
         return arguments
 
     def arg_opts(self, name: str, default: str, taken_names: set[str]) -> dict[str, Any]:
         """invoke's own short flags depend on the order of the parameters, and can take -h."""
         options = super().arg_opts(name, default, taken_names)
-        options["names"] += SHORT_FLAGS.get(name, "")
+        options["names"] += _SHORT_FLAGS.get(name, "")
         self.help[name] = options["help"]  # which invoke has just taken out
         return options
 
 
-_MODULES = (start, allocations, slices, inner_loop, runs, ray)
-namespace = Collection(*(_Task(definition) for module in _MODULES for definition in module.TASKS))
-command_line.make_strict(namespace)
+namespace = Collection(*map(_Task, definitions()))
+strict_invoke.make_strict(namespace)
+
+
+def complete() -> int:
+    """The `tpustack` command's tab completion is invoke's."""
+    Program(name="tpustack", binary="tpustack", namespace=namespace).run()
+    return 0

@@ -5,12 +5,17 @@ import json
 import os
 import sys
 import threading
+import time
+from contextlib import suppress
 from typing import Any
 
+from tpustack import waits
 from tpustack.names import camel
 from tpustack.runner.wire import write_all
 
-_writing = threading.Lock()
+_PATIENCE_SECONDS = 2
+_writing, _showing = threading.Lock(), threading.RLock()
+_shown = ""  # the line about a wait that is on the terminal now
 
 
 class _PatientFile(io.FileIO):
@@ -28,9 +33,32 @@ def wait_when_full() -> None:
             setattr(sys, name, io.TextIOWrapper(file, stream.encoding, stream.errors, write_through=True))
 
 
+def show_waits() -> None:
+    """On a terminal, a line says what a long wait is for, and goes when that ends."""
+
+    def keep_showing() -> None:
+        while True:
+            time.sleep(0.25)
+            with _showing:
+                _show(f"Waiting for {what}..." if (what := waits.longer_than(_PATIENCE_SECONDS)) else "")
+
+    if os.isatty(2) and not waits.on_end:
+        waits.on_end = lambda: _show("")
+        threading.Thread(target=keep_showing, daemon=True).start()
+
+
+def _show(line: str) -> None:
+    global _shown
+    with _showing, suppress(OSError):
+        if line != _shown:
+            _shown, columns = line, os.get_terminal_size(2).columns or 80
+            os.write(2, f"\r\033[K{line[: columns - 1]}".encode())
+
+
 def say(message: str) -> None:
     """Never fails: a closed pipe or a full disk must not stop a release half-way."""
     try:
+        _show("")
         sys.stderr.write(message + "\n")
         sys.stderr.flush()
     except OSError:
@@ -39,6 +67,7 @@ def say(message: str) -> None:
 
 def write(data: bytes, stream: str = "out") -> None:
     """A command's own output, unchanged."""
+    _show("")
     with _writing:
         write_all(1 if stream == "out" else 2, data)
 

@@ -26,12 +26,12 @@ def run_demo() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="tpustack-demo-") as scratch:
-        demo = _Demo(Path(scratch))
+        demo = Demo(Path(scratch))
         try:
             demo.step("1/4 A Ray head and a v6e-16 slice of four hosts", "pulumi", "up", *_PULUMI_OPTIONS)
-            demo.step("    Until every host has joined Ray", "invoke", "wait", "--timeout", "5m")
+            demo.step("    Until every host has joined Ray", "tpustack", "wait", "--timeout", "5m")
             command = ["--worker", "all", "--cmd", "python examples/all_reduce.py"]
-            demo.step("2/4 One JAX program on all 16 chips", "invoke", "execute", *command)
+            demo.step("2/4 One JAX program on all 16 chips", "tpustack", "execute", *command)
             _survive_a_preemption(demo)
             demo.step("4/4 Nothing left", "pulumi", "destroy", *_PULUMI_OPTIONS)
         finally:
@@ -42,30 +42,32 @@ def run_demo() -> None:
     )
 
 
-def _survive_a_preemption(demo: "_Demo") -> None:
+def _survive_a_preemption(demo: "Demo") -> None:
     training = ["python", "examples/train.py", "--steps", "60", "--pause", "0.1"]
     submit = ["submit", "--on", "v6e-16", "--no-wait", "--", *training]
-    job = demo.step("3/4 A training job that survives a preemption", "invoke", *submit, capture=True).strip()
+    job = demo.step(
+        "3/4 A training job that survives a preemption", "tpustack", *submit, capture=True
+    ).strip()
     console.say(job)
     for _ in clock.attempts(300, longest_pause=0.2):
         if any(demo.state.glob(f"tpustack/local/*/outputs/{job}/checkpoint.npz")):
             break
     demo.step(
-        "    It has saved a checkpoint. Now the slice is taken away", "invoke", "simulate", "preemption"
+        "    It has saved a checkpoint. Now the slice is taken away", "tpustack", "simulate", "preemption"
     )
     demo.step(
-        "    The watchdog requests it again, and the job goes on", "invoke", "job-logs", job, "--follow"
+        "    The watchdog requests it again, and the job goes on", "tpustack", "job-logs", job, "--follow"
     )
-    demo.step("    Two attempts, one preemption", "invoke", "jobs")
+    demo.step("    Two attempts, one preemption", "tpustack", "jobs")
 
 
-class _Demo:
+class Demo:
     def __init__(self, scratch: Path) -> None:
-        self._project, self.state = scratch / "project", scratch / "state"
+        self.project, self.state = scratch / "project", scratch / "state"
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("PULUMI_", "GIT_"))
         }
-        self._env = {
+        self.env = {
             **inherited,
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
             "XDG_STATE_HOME": str(self.state),
@@ -76,9 +78,9 @@ class _Demo:
             "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",  # the local stack needs no plugin
         }
         for tool in ("pulumi", "git", "ssh"):
-            if not shutil.which(tool, path=self._env["PATH"]):
+            if not shutil.which(tool, path=self.env["PATH"]):
                 raise TpustackError(f"The demo needs {tool} on PATH. In a checkout, `make demo` installs it.")
-        scaffold.init_project(self._project)
+        scaffold.init_project(self.project)
         self._run(["git", "init", "--quiet"])
         self._run(["pulumi", "stack", "init", "local"])
         self._run(["pulumi", "config", "set", "--path", "tpustack:slices.dev.recover", "true"])
@@ -90,8 +92,8 @@ class _Demo:
     def _run(self, command: list[str], *, capture: bool = False) -> str:
         process = subprocess.Popen(
             command,
-            cwd=self._project,
-            env=self._env,
+            cwd=self.project,
+            env=self.env,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE if capture else None,
             text=True,

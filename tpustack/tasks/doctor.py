@@ -59,10 +59,10 @@ def examine(config: StackConfig) -> Iterator[Finding]:
     yield (credentials := _attempt(f"Credentials for {config.project}", partial(_check_project, cloud)))
     if credentials.result == OK:
         checks = {f"The {each} API": partial(_check_service, cloud, each) for each in config.services}
-        apis = {f"Slice {name}": each.other_api for name, each in config.slices.items()}
         for what, (tpu, zone) in config.placements.items():
-            api = names.COMPUTE_ENGINE if not tpu.generation.has_tpu_api else apis.get(what)
-            checks[f"{what}: {tpu.name} in {zone}"] = partial(_check_offer, cloud, api, tpu, zone)
+            checks[f"{what}: {tpu.name} in {zone}"] = partial(
+                _check_offer, cloud, config.api_of(what), tpu, zone
+            )
         for needed, sizes in _quota_needs(config).items():
             checks[f"Quota {needed}"] = partial(_check_quota, cloud, needed, sizes, has_gke=bool(config.gke))
         for bucket in config.bucket_names:

@@ -61,7 +61,7 @@ def execute(
     lock: bool = True,
     wait: bool = False,
 ) -> int:
-    """Sync every host, take the TPU, and run a command on worker 0 or on --worker."""
+    """Send your code to every host, and run a command on worker 0, or on those that --worker names."""
     head_start = git.HeadStart(paths.workspace_root(Path.cwd().resolve())) if sync else None
     from tpustack.runs import cycle, keyboard
     from tpustack.runs.environment import flagged_names, variables_for
@@ -93,7 +93,7 @@ def watch(
     worker: str | None = None,
     env: list[str] | None = None,
 ) -> None:
-    """Like execute, and again after every save, until Ctrl-C."""
+    """Run a command as `execute` does, and again after every save, until Ctrl-C."""
     from tpustack.runs.environment import variables_for
     from tpustack.runs.run import Command
     from tpustack.runs.watch import Watcher

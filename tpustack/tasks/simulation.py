@@ -31,6 +31,8 @@ def cause(event: str, selection: Selection, *, zone: str | None = None, fail: bo
         if isinstance(group, Head):
             raise ConfigError("Only a slice can be preempted. For the head, try `tpustack simulate reboot`.")
         simulator.preempt(group.zone, group.cloud_name, group.api)
+        if group.recover:
+            return f"Slice {group.name} is preempted. The watchdog will request it again."
         return f"Slice {group.name} is preempted. `tpustack heal` replaces it."
     workers = choose_workers(selection.worker or "0", group)
     simulator.reboot(

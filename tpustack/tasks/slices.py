@@ -79,7 +79,7 @@ def heal(
     if selection.directory.tenure(lost).heal(patience):
         healed = selection.directory.resolve(lost.name)
         prepare(selection, healed, patience, with_sync=sync, with_setup=setup_env)
-        console.say(f"{lost.name} is healed.")
+        console.say(f"Slice {lost.name} is healed.")
     else:
         console.say(f"{lost.name} is not lost, so nothing was changed.")
     if resume:
@@ -88,7 +88,7 @@ def heal(
 
 @task(yes="Delete without asking.", dry="Only list them.")
 def sweep(stack: str | None = None, yes: bool = False, dry: bool = False, json: bool = False) -> None:
-    """List this stack's dead or untracked requests and spent expiry jobs, and delete them if you agree."""
+    """Free quota: list this stack's dead requests and expired deadlines, and delete them if you agree."""
     from tpustack.slices import sweep
 
     chosen = select(stack).stack

@@ -44,13 +44,17 @@ def init(
         raise ConfigError("--infra and --stack go with --workspace.")
     else:
         written = scaffold.init_project(Path(os.path.expanduser(str(directory))))
-        advice = [f"Next, in {directory}: git init && pulumi stack init local && pulumi up -s local"]
+        advice = [
+            f"Next, in {directory}: `pulumi stack init local`, then `pulumi up`. It needs no account.",
+            'If you are new to Pulumi, first run `pulumi login "file://$HOME"`, and set '
+            "PULUMI_CONFIG_PASSPHRASE to a passphrase of your choice.",
+        ]
     console.say("\n".join([*(f"Wrote {path}" for path in written), *advice]))
 
 
 @task()
 def demo() -> None:
-    """Run up, execute and destroy on the local stack, in a scratch folder."""
+    """Train through a preemption on a simulated slice, and leave nothing behind."""
     from tpustack.tasks.demo import run_demo
 
     run_demo()

@@ -5,6 +5,7 @@ from tpustack.model import Host
 from tpustack.transport import ssh_config
 from tpustack.transport.processes import ProcessPipes
 from tpustack.transport.session import PROMPT_SECONDS
+from tpustack.waits import waiting_for
 
 
 def ssh_command(*arguments: str) -> list[str]:
@@ -14,7 +15,8 @@ def ssh_command(*arguments: str) -> list[str]:
 def warm_up(jump: Host, sessions: int) -> bool:
     """Whether the connection to the jump host was open already."""
     if not (was_open := _has_master(jump)) and sessions > 1:
-        _open_master(jump)
+        with waiting_for(f"a connection to {jump.label}"):
+            _open_master(jump)
     return was_open
 
 

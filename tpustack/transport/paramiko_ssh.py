@@ -18,6 +18,7 @@ from tpustack.transport import ssh_config
 from tpustack.transport.base import KeyRefused
 from tpustack.transport.processes import ProcessPipes
 from tpustack.transport.session import Session, remote_command
+from tpustack.waits import waiting_for
 
 T = TypeVar("T")
 
@@ -118,7 +119,7 @@ class ParamikoVisit:
         options = _parse(ssh_config.path().read_text()).lookup(host.alias)
         tunnel = transport = None
         try:
-            with self._handshakes:
+            with waiting_for(f"a connection to {host.label}"), self._handshakes:
                 connection, tunnel = self._connect(options)
                 transport = paramiko.Transport(connection)
                 transport.banner_timeout = transport.auth_timeout = TIMEOUT_SECONDS

@@ -9,6 +9,7 @@ from tpustack.model import Host
 from tpustack.text import Report
 from tpustack.transport.base import Sessions
 from tpustack.transport.session import Message, Session, error_in
+from tpustack.waits import waiting_for
 
 
 class Relay:
@@ -63,11 +64,12 @@ class Relay:
         asked = self.hosts if hosts is None else list(hosts)
         replies = {host: self._early.pop(host) for host in asked if host in self._early and op == "ready"}
         due = set(asked) - self.failures.keys() - replies.keys()
-        while due:
-            host, message = self.receive()
-            if message["op"] in (op, "error"):
-                replies[host] = message
-                due.discard(host)
+        with waiting_for("your files to reach the hosts" if op == "synced" else "an answer from every host"):
+            while due:
+                host, message = self.receive()
+                if message["op"] in (op, "error"):
+                    replies[host] = message
+                    due.discard(host)
         parallel.unless_failed([self.failures.get(host) for host in asked])
         return {host: replies[host] for host in asked}
 

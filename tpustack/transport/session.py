@@ -5,7 +5,7 @@ import shlex
 import threading
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ from tpustack.paths import short_hash
 from tpustack.runner.link import PINGS_PER_TIMEOUT
 from tpustack.runner.wire import Channel
 from tpustack.text import Report
+from tpustack.waits import waiting_for
 
 Message = dict[str, Any]
 
@@ -79,7 +80,7 @@ class Session:
         on_silence: Callable[[], object] = lambda: None,
     ) -> None:
         """With `first_answer`, the runner has that many seconds for it, and from then on must ping."""
-        self.host, self.is_resumed = host, resumed
+        self.host = host
         self._pipes, self._report, self._on_silence = pipes, report, on_silence
         self._timeout, self._patience = timeout, first_answer
         self._channel = Channel(self._read, pipes.write)
@@ -116,7 +117,8 @@ class Session:
         """Anything but a ping."""
         try:
             if not self._has_answered:
-                self._channel.skip_to_greeting()
+                with waiting_for(f"a connection to {self.host.label}"):
+                    self._channel.skip_to_greeting()
                 self._has_answered = True
             while (message := self._channel.receive())["op"] == "ping":
                 pass
@@ -141,9 +143,10 @@ class Session:
     def ask(self, name: str, on_output: Callable[[bytes], object] | None = None, **arguments: Any) -> Any:
         """Calls a method of the runner's `Queries`."""
         self.send("query", name=name, arguments=arguments)
-        while (message := self.receive())["op"] != "answer":
-            assert on_output
-            on_output(message["data"])
+        with nullcontext() if on_output else waiting_for(f"an answer from {self.host.label}"):
+            while (message := self.receive())["op"] != "answer":
+                assert on_output
+                on_output(message["data"])
         return message["value"]
 
     def suspend(self, seconds: float) -> None:

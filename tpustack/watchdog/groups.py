@@ -23,7 +23,7 @@ class Group:
         standing = groups.standing(group, members, self._project, self._google.now)
         del standing["waits_for"]
         owner = groups.notes_on(group).get("owner", "someone else")
-        is_emptied = not (group.get("targetSize") or groups.notes_on(group).get("runForSeconds"))
+        is_emptied = not group.get("targetSize")
         return Seen(owner, was_ended_by_hand=is_emptied, may_yet_vanish=False, nodes=members, **standing)
 
     def request(self, body: Json) -> Failure | None:

@@ -13,6 +13,7 @@ from tpustack import clock
 from tpustack.errors import ConfigError, HostUnreachable, TpustackError
 from tpustack.runs.ray.dashboard import Dashboard
 from tpustack.text import Write
+from tpustack.waits import waiting_for
 
 ON_KEY, OUTPUT_KEY = "tpustack-on", "tpustack-output"  # in the metadata of a job of `submit --on`
 _OLD_PREFIX = ". ./.tpustack-env; "  # of a job that an earlier release has submitted
@@ -86,6 +87,10 @@ class Jobs:
 
         async def stream(url: str) -> None:
             async with aiohttp.ClientSession(headers=self._headers) as client, client.ws_connect(url) as log:
+                with waiting_for("Ray to start the job"):
+                    first = await log.receive()
+                if first.type is aiohttp.WSMsgType.TEXT:
+                    write(first.data.encode(), "out")
                 async for message in log:
                     if message.type is aiohttp.WSMsgType.TEXT:
                         write(message.data.encode(), "out")
@@ -101,9 +106,10 @@ class Jobs:
         return self._await_end(job_id)
 
     def _await_end(self, job_id: str) -> Job:
-        for _ in clock.attempts(600, longest_pause=1):
-            if (job := self.get(job_id)).is_over:
-                return job
+        with waiting_for(f"job {job_id} to end"):
+            for _ in clock.attempts(600, longest_pause=1):
+                if (job := self.get(job_id)).is_over:
+                    return job
         raise TpustackError(f"Job {job_id} is still {job.status}. See `tpustack job-logs {job_id} --follow`.")
 
     def _path(self, job_id: str) -> str:
@@ -111,9 +117,10 @@ class Jobs:
 
     def _call(self, method: str, path: str, **body: Any) -> requests.Response:
         try:
-            response = self._session.request(
-                method, f"{self._url}/{path}", headers=self._headers, timeout=600, **body
-            )
+            with waiting_for("the upload of your code" if method == "PUT" else "Ray's head"):
+                response = self._session.request(
+                    method, f"{self._url}/{path}", headers=self._headers, timeout=600, **body
+                )
         except requests.RequestException as error:
             raise _silent(error) from None
         if not response.ok:

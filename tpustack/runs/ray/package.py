@@ -15,6 +15,7 @@ from tpustack.config.workspace import Workspace
 from tpustack.errors import ConfigError
 from tpustack.runs.ray.carried import host, plain
 from tpustack.runs.snapshot import list_files
+from tpustack.waits import waiting_for
 
 LARGEST_UPLOAD_BYTES = 100 * 2**20  # the largest body that Ray's job server takes
 
@@ -74,9 +75,12 @@ def _listed(root: Path, excludes: Iterable[str]) -> list[str]:
 def _write(archive: Path, prefix: str, files: Mapping[str, Path], ours: Mapping[str, str | bytes]) -> None:
     sizes = {name: file.stat().st_size for name, file in files.items()}
     _refuse_if_too_large(sum(sizes.values()), sizes)
-    with zipfile.ZipFile(
-        archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
-    ) as packed:
+    with (
+        waiting_for("your code to be packed"),
+        zipfile.ZipFile(
+            archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+        ) as packed,
+    ):
         try:
             for name, file in files.items():
                 packed.write(file, prefix + name)

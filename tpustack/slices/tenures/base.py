@@ -13,6 +13,7 @@ from tpustack.slices import requests
 from tpustack.state.stack import Stack
 
 Silent = dict[str, TpustackError]  # the slices that could not be asked who has them
+_NO_BILL = "It does not bill, and the files on its hosts are gone."
 
 
 class Tenure(ABC):
@@ -68,15 +69,16 @@ class Tenure(ABC):
         request = self._with_its_end(self.request())
         if request and request.phase is Phase.ENDED:
             raise SliceLost(
-                f"The run time of flex-start slice {self.group.name} is over, so Google has taken it back, "
-                f"and it no longer bills. {self.remedy}",
+                f"The run time of flex-start slice {self.group.name} is over. {_NO_BILL} {self.remedy}",
                 state=request.summary,
             )
         if request is None or request.phase.is_dead:
             if self.group.deadline and self.group.has_expired(google.now()):
                 raise SliceLost.expired(self.group.name)
             state = request.summary if request else "deleted"
-            raise SliceLost(f"Slice {self.group.name} is lost: {state}. {self.remedy}", state=state)
+            raise SliceLost(
+                f"Slice {self.group.name} is lost: {state}. {_NO_BILL} {self.remedy}", state=state
+            )
         if request.phase.is_pending:
             raise NotReady(self.group.name, request.summary)
 

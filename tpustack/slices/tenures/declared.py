@@ -18,7 +18,7 @@ class Declared(Tenure):
 
     def release(self, grace: float) -> str:
         raise ConfigError(
-            f"{self.group.name} is in the stack's config, and lives until it is removed from there."
+            f"{self.group.name} is in the stack's file. To delete it, remove it there and run `pulumi up`."
         )
 
     def require_granted(self) -> None:

@@ -71,7 +71,9 @@ class Leased(Tenure):
         """With a `grace`, it ends the user's runs too, as deleting a personal slice would."""
         for workers in (_OTHERS, _FIRST):
             hosts.ask(self._lender, workers, "end_lease", id=self.group.allocation_id, grace=grace)
-        return f"Released {self.group.name}. Slice {self.group.lent_by} goes back to Ray."
+        return (
+            f"Released {self.group.name}. Slice {self.group.lent_by} goes back to Ray, and goes on billing."
+        )
 
 
 def lease_idle(stack: Stack, lenders: list[Slice], wanted: Slice, ttl: int) -> Slice | None:

@@ -9,7 +9,7 @@ from functools import cached_property
 from tpustack import clock, names
 from tpustack.backends import google
 from tpustack.backends.base import Failure, Phase, Rejected, Request
-from tpustack.errors import CloudError, ConfigError, NotReady, SliceLost, TerminalClosed, TpustackError
+from tpustack.errors import CloudError, ConfigError, SliceLost, TerminalClosed, TpustackError
 from tpustack.model import Slice
 from tpustack.slices.records import Record, Records
 from tpustack.slices.tenures.base import Silent, Tenure
@@ -18,6 +18,7 @@ from tpustack.slices.wishes import Wish, name_each
 from tpustack.state.engine import PulumiState
 from tpustack.state.stack import Stack
 from tpustack.text import without_repeats
+from tpustack.waits import waiting_for
 
 RETRY_PAUSE_SECONDS = 30
 _EXPIRY_GRACE_SECONDS = 120  # for the cloud to fail a request whose queue deadline has passed
@@ -107,7 +108,8 @@ class Personal(Tenure):
         requests = [Personal(self.stack, record.slice).request() for record in live]
         if any(request and not request.phase.is_dead for request in requests):
             return False
-        self._settled |= {request.spec.name for request in requests if request}
+        # Of one that has only its first parts, the rest may be on its way.
+        self._settled |= {each.spec.name for each in requests if each and each.phase is not Phase.GONE}
         self._obtain(live, [Wish.of(live[-1].slice)], 0, timeout)
         self.stack.known.add(self.group)
         return True
@@ -119,7 +121,7 @@ class Personal(Tenure):
             for record in records:
                 self._retire(record)
                 done.add(record.slice.cloud_name)
-        return f"Released {self.group.name}. Its slice is deleted."
+        return f"Released {self.group.name}. Its slice is deleted, and no longer bills."
 
     @cached_property
     def _records(self) -> Records:
@@ -133,7 +135,9 @@ class Personal(Tenure):
         if (
             any(record.is_racing for record in live) and not self.is_racing
         ):  # or all could get a long deadline
-            raise NotReady(self.group.name, "still in a race, which `tpustack release` ends")
+            raise ConfigError(
+                f"{self.group.name} is still in a race. Let its `allocate` finish, or release it."
+            )
         if live:
             return live
         raise SliceLost(f"{self.group.name} was released, or has expired. Run `tpustack allocate`.")
@@ -214,7 +218,8 @@ class Personal(Tenure):
     def _ask_cloud(self, patience: float, ttl: float) -> None:
         self._settled.discard(cloud_name := self.group.cloud_name)
         try:
-            self.backend.create(spec_for(self.stack.inventory, self.group, patience, ttl))
+            with waiting_for("Google Cloud to accept the request"):
+                self.backend.create(spec_for(self.stack.inventory, self.group, patience, ttl))
         except Rejected:
             self._settled.add(cloud_name)
             raise

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tpustack import clock
 from tpustack.backends import google
-from tpustack.backends.base import Phase, Rejected
+from tpustack.backends.base import Failure, Phase, Rejected
 from tpustack.errors import CloudError, SliceLost
 from tpustack.model import Slice
 from tpustack.slices.records import Record
@@ -17,7 +17,8 @@ from tpustack.slices.wishes import Wish, name_each
 
 ENTRY_SECONDS = 600
 _RENEWAL_SECONDS = 180
-_DELETING_SECONDS = 60  # the winner's owner need not wait for a loser that Google cannot delete yet
+# Nobody need wait for a loser that Google cannot delete yet, least of all the entries that need renewing.
+_DROPPING_SECONDS, _DELETING_SECONDS = 10, 60
 
 
 class Race(Personal):
@@ -32,12 +33,10 @@ class Race(Personal):
             for wish in [wish for wish, due in self._due.items() if due <= clock.monotonic()]:
                 self._enter(wish, timeout - waited, ttl)
             try:
-                winner = self._look()
+                if winner := self._look():
+                    return self._keep(winner, ttl)
             except CloudError as error:  # no reason to give up places in the queue
                 self._report(f"{error} Still waiting.")
-                continue
-            if winner:
-                return self._keep(winner, ttl)
             if not (self._entries or self._due):
                 raise CloudError("\n".join(self._refusals.values()))
         raise timed_out(wishes, timeout, [*self._refusals.values()])
@@ -55,6 +54,8 @@ class Race(Personal):
             self._ask_cloud(patience, ttl)
         except Rejected as rejection:
             self._drop(wish, rejection)
+        except CloudError as error:  # no reason to give up the other places in the queue
+            self._drop(wish, Rejected(Failure(str(error), may_pass=True)))
 
     def _renewed(self) -> list[Record]:
         """Raises if one is missing: it was released, or this machine has slept through its deadline."""
@@ -79,6 +80,9 @@ class Race(Personal):
                 self._renewed()  # a release may be why
                 self._drop(wish, rejection)
                 continue
+            except CloudError as error:  # which must not hide a winner elsewhere
+                self._report(f"{error} Still waiting.")
+                continue
             if request.phase is Phase.ACTIVE:
                 return wish
             if self._standings.get(wish) != request.summary:
@@ -88,28 +92,35 @@ class Race(Personal):
 
     def _drop(self, wish: Wish, rejection: Rejected) -> None:
         self._report(text := f"{self._labels[wish]}: {rejection}")
-        if record := self._entries.get(wish):
-            self._retire(record)
-            del self._entries[wish]
+        self._entries.pop(wish, None)
+        self._withdraw_all_but([each.slice.cloud_name for each in self._entries.values()], _DROPPING_SECONDS)
         if rejection.failure.may_pass:
             self._due[wish] = clock.monotonic() + RETRY_PAUSE_SECONDS
         else:
             self._refusals[wish] = text
 
     def _keep(self, wish: Wish, ttl: int) -> None:
-        winner = self._entries.pop(wish)
+        winner = self._entries[wish]
         self.group = replace(winner.slice, deadline=(deadline := int(google.now() + ttl)))
         self._records.move_deadline(winner, deadline, racing=False)
-        self._report(f"{self._labels[wish]} has won." + " Withdrawing the others." * bool(self._entries))
-        for record in self._entries.values():
-            with suppress(CloudError):  # its short deadline stands
+        self._report(f"{self._labels[wish]} has won." + " Withdrawing the others." * (len(self._entries) > 1))
+        self._withdraw_all_but([winner.slice.cloud_name], _DELETING_SECONDS)
+
+    def _withdraw_all_but(self, kept: list[str], patience: float) -> None:
+        """It never fails: whatever is left has its short deadline."""
+        losers = []
+        with suppress(CloudError):
+            losers = [each for each in self._all() if each.is_racing and each.slice.cloud_name not in kept]
+            for record in losers:
                 self._records.withdraw(record)
-        for loser, record in self._entries.items():
+        for record in losers:
             try:
-                self._records.release(record, settled=True, timeout=_DELETING_SECONDS)
+                self._records.release(
+                    record, settled=record.slice.cloud_name in self._settled, timeout=patience
+                )
             except CloudError:
                 self._report(
-                    f"{self._labels[loser]} is not deleted yet. The cloud does that as soon as it can."
+                    f"The {Wish.of(record.slice)} is not deleted yet. The cloud does that when it can."
                 )
 
     def _last_for(self, ttl: int) -> Slice:

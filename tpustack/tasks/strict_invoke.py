@@ -10,11 +10,7 @@ from typing import Any
 from invoke import Collection, Exit, ParseError, Parser, ParserContext, ParseResult
 
 from tpustack.errors import ConfigError
-from tpustack.tasks.base import after_dashes
-
-_FREE_TEXT = ("cmd", "env", "exclude")  # flags whose value may look like a flag
-# In `release status`, the second word is more likely a slice's name than another task.
-_NOTHING_FOLLOWS = ("release", "stop", "sweep", "unlock")
+from tpustack.tasks.base import NOTHING_FOLLOWS, after_dashes, value_problem
 
 
 class _UsageError(Exit, ParseError):
@@ -76,17 +72,13 @@ def _problems(context: Any, core: Any, called: list[Any]) -> Iterator[str]:
     for argument in context.flags.values():
         label = argument.name.upper() if argument.positional else f"--{argument.names[0]}"
         for value in argument.value if isinstance(argument.value, list) else [argument.value]:
-            if not isinstance(value, str):
-                continue
-            if not value.strip():
-                yield f"{label} is empty, as when a shell variable is not set."
-            if value.startswith("-" if argument.positional else "--") and argument.name not in _FREE_TEXT:
-                yield f"{label} needs a value, and {value} looks like a flag."
+            if isinstance(value, str) and (problem := value_problem(argument.name, label, value)):
+                yield problem
     for flag, argument in core.flags.items() if core else ():
         if argument.raw_value is not None and argument.name != "dry":
             yield f"This task does not use {flag}."
     if context is not called[-1]:
-        if context.name.rpartition(".")[2] in _NOTHING_FOLLOWS:
+        if context.name.rpartition(".")[2] in NOTHING_FOLLOWS:
             yield f"This task does not use {called[called.index(context) + 1].name!r}."
     elif after_dashes() and not {"--cmd", "--path"} & context.flags.keys():
         yield f"This task does not use {after_dashes()[0]!r}."

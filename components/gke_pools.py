@@ -1,0 +1,130 @@
+"""A GKE cluster's pools. They are children of the cluster's component, as stored stacks have them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+import pulumi_gcp as gcp
+
+from tpustack import names
+from tpustack.config.gke import GkeConfig, PoolConfig
+from tpustack.config.gke_checks import CPU_POOL
+from tpustack.config.pods import CAPACITY_LABEL, workload_policy
+
+SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # so the account's roles decide
+
+
+@dataclass(frozen=True)
+class PoolSite:
+    config: GkeConfig
+    project: str
+    name_prefix: str
+    cluster: pulumi.Input[str]
+    location: str
+    zone: str
+    account: pulumi.Input[str] | None
+    after: list[pulumi.Resource]
+
+
+class Pools:
+    def __init__(self, name: str, site: PoolSite, parent: pulumi.Resource) -> None:
+        self._name, self._site, self._parent, gke = name, site, parent, site.config
+        if not (gke.is_autopilot or gke.existing):
+            self._cpu_pool()
+        shapes = [*gke.pools.values(), *(gke.workloads.values() if gke.is_autopilot else ())]
+        topologies = sorted({each.accelerator.topology for each in shapes if each.needs_workload_policy})
+        region = names.region_of(site.zone)
+        self._policies = {topology: self._workload_policy(region, topology) for topology in topologies}
+        for pool_name, pool in gke.pools.items():
+            for cloud_name in pool.cloud_names(pool_name):
+                self._tpu_pool(cloud_name, pool)
+
+    def _cpu_pool(self) -> None:
+        pool = self._site.config.cpu_pool
+        self._pool(
+            CPU_POOL,
+            {"machine_type": pool.machine_type},
+            initial_node_count=1,
+            autoscaling={"min_node_count": 1, "max_node_count": pool.max_nodes},
+        )
+
+    def _tpu_pool(self, cloud_name: str, pool: PoolConfig) -> None:
+        tpu = pool.accelerator
+        nodes = tpu.hosts if tpu.hosts > 1 else pool.count  # a multi-host slice is a whole pool
+        node: dict[str, Any] = {
+            "machine_type": tpu.gke_machine_type,
+            "spot": pool.capacity == "spot",
+            "labels": {CAPACITY_LABEL: pool.capacity},
+        }
+        if pool.threads_per_core:
+            node["advanced_machine_features"] = {"threads_per_core": pool.threads_per_core}
+        if pool.reservation:
+            node["reservation_affinity"] = {
+                "consume_reservation_type": "SPECIFIC_RESERVATION",
+                "key": "compute.googleapis.com/reservation-name",
+                "values": [pool.reservation],
+            }
+        size: dict[str, Any] = {"node_count": nodes}
+        if pool.scale_to_zero:
+            size = {"autoscaling": {"min_node_count": 0, "max_node_count": nodes, "location_policy": "ANY"}}
+        if pool.capacity == names.FLEX_START:
+            node |= {
+                "flex_start": True,
+                "reservation_affinity": {"consume_reservation_type": "NO_RESERVATION"},
+            }
+            node |= {"max_run_duration": f"{pool.run_for}s"} if pool.run_for else {}
+            size |= {"initial_node_count": 0, "management": {"auto_repair": False}}
+        placement: Any = {"type": "COMPACT", "tpu_topology": tpu.topology} if tpu.hosts > 1 else None
+        if tpu.generation.name == "7x":
+            node["disk_type"] = "hyperdisk-balanced"
+        if (
+            pool.needs_workload_policy
+        ):  # GKE stores no type, and any but "" would replace the pool at each `up`
+            placement = {"type": "", "policy_name": self._policies[tpu.topology].name}
+        self._pool(
+            cloud_name,
+            node,
+            protect=pool.protect,
+            node_locations=[pool.zone or self._site.zone],
+            placement_policy=placement,
+            **size,
+        )
+
+    def _workload_policy(self, region: str, topology: str) -> gcp.compute.ResourcePolicy:
+        return gcp.compute.ResourcePolicy(
+            f"{self._name}-{topology}",
+            project=self._site.project,
+            name=workload_policy(self._site.name_prefix, topology),
+            region=region,
+            workload_policy={"type": "HIGH_THROUGHPUT", "accelerator_topology": topology},
+            opts=pulumi.ResourceOptions(
+                parent=self._parent, depends_on=self._site.after, delete_before_replace=True
+            ),
+        )
+
+    def _pool(
+        self, cloud_name: str, node: dict[str, Any], *, protect: bool = False, **arguments: Any
+    ) -> None:
+        has_policy = "policy_name" in (arguments.get("placement_policy") or {})
+        shared: Any = {
+            "service_account": self._site.account,
+            "oauth_scopes": SCOPES,
+            "workload_metadata_config": {"mode": "GKE_METADATA"},
+        }
+        gcp.container.NodePool(
+            f"{self._name}-{cloud_name}",
+            project=self._site.project,
+            name=cloud_name,
+            cluster=self._site.cluster,
+            location=self._site.location,
+            node_config=shared | node,
+            **arguments,
+            opts=pulumi.ResourceOptions(
+                parent=self._parent,
+                delete_before_replace=True,  # the name is fixed
+                depends_on=self._site.after,
+                protect=protect,
+                # A resize rewrites the first, GKE fills in the second, and a change replaces the pool.
+                ignore_changes=["initialNodeCount", *["placementPolicy.tpuTopology"] * has_policy],
+            ),
+        )
