@@ -57,6 +57,7 @@ def _await_operator(props: Props) -> Props:
             try:
                 crds = kubectl.get("crd", "rayclusters.ray.io", "rayjobs.ray.io")["items"]
                 kubectl.run("create", "--dry-run=server", "--filename=-", stdin=json.dumps(_PROBE))
+                kubectl.get("rayjobs")  # each CRD is served a moment after it is listed
             except CloudError as error:
                 if props.get("existing"):  # it has been up for a while, so waiting will not help
                     raise CloudError(
