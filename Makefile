@@ -1,7 +1,7 @@
 .PHONY: demo test test-judges soak test-real lint docs picture benchmark lock
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-PYTEST := tools/isolated.sh .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := tools/isolated.sh .venv/bin/pytest
 
 demo:
 	@tools/setup.sh demo
@@ -9,8 +9,9 @@ demo:
 
 test:
 	@tools/setup.sh demo
-	$(PYTEST) -m "not judge"
+	$(PYTEST) --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not judge"
 
+# One at a time: when two Ray clusters start together on two cores, Ray's own timeouts end them.
 test-judges:
 	@tools/setup.sh judges
 	@tools/setup-wheel.sh
