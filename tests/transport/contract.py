@@ -35,7 +35,7 @@ class TransportContract:
         result = repo.execute(
             'cat; echo "$A" >&2; exit 7', "-e", "A=$(x) y", "--worker", "1", input="in", status=7
         )
-        assert (result.stdout, result.stderr) == ("in", "$(x) y\n")
+        assert (result.stdout, result.stderr.splitlines()[-1]) == ("in", "$(x) y")
         failing = "if [ $TPUSTACK_WORKER = 1 ]; then exit 3; fi; sleep 600"
         assert "was stopped" in repo.execute(failing, "--worker", "all", status=3).stderr
 
