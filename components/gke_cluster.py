@@ -9,7 +9,7 @@ import pulumi_gcp as gcp
 from tpustack import names
 from tpustack.components.account import Account, AccountArgs
 from tpustack.components.foundation import Foundation
-from tpustack.components.gke_pools import SCOPES, Pools, PoolSite
+from tpustack.components.gke_pools import Pools, PoolSite
 from tpustack.config.gke import GkeConfig, PoolConfig
 from tpustack.config.gke_checks import ExistingCluster, what_is_lacking
 from tpustack.providers.pool_consent import PoolConsentProvider
@@ -144,7 +144,7 @@ class GkeCluster(pulumi.ComponentResource):
 
     def _autopilot(self) -> dict[str, Any]:
         """It has GCSFuse and workload identity already, and refuses most other arguments."""
-        nodes = {"service_account": self._account, "oauth_scopes": SCOPES}
+        nodes = {"service_account": self._account, "oauth_scopes": names.SCOPES}
         return {
             "enable_autopilot": True,
             "addons_config": {"ray_operator_configs": [{"enabled": True}]},
@@ -155,7 +155,7 @@ class GkeCluster(pulumi.ComponentResource):
         return {
             "remove_default_node_pool": True,
             "initial_node_count": 1,
-            "node_config": {"service_account": self._account, "oauth_scopes": SCOPES},
+            "node_config": {"service_account": self._account, "oauth_scopes": names.SCOPES},
             "workload_identity_config": {"workload_pool": f"{self._args.foundation.project}.svc.id.goog"},
             "addons_config": {
                 "ray_operator_configs": [{"enabled": True}],

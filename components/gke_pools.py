@@ -11,8 +11,6 @@ from tpustack.config.gke import GkeConfig, PoolConfig
 from tpustack.config.gke_checks import CPU_POOL
 from tpustack.config.pods import CAPACITY_LABEL, workload_policy
 
-SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # so the account's roles decide
-
 
 @dataclass(frozen=True)
 class PoolSite:
@@ -77,9 +75,8 @@ class Pools:
         placement: Any = {"type": "COMPACT", "tpu_topology": tpu.topology} if tpu.hosts > 1 else None
         if tpu.generation.name == "7x":
             node["disk_type"] = "hyperdisk-balanced"
-        if (
-            pool.needs_workload_policy
-        ):  # GKE stores no type, and any but "" would replace the pool at each `up`
+        if pool.needs_workload_policy:
+            # GKE stores no type, and any but "" would replace the pool at each `up`.
             placement = {"type": "", "policy_name": self._policies[tpu.topology].name}
         self._pool(
             cloud_name,
@@ -108,7 +105,7 @@ class Pools:
         has_policy = "policy_name" in (arguments.get("placement_policy") or {})
         shared: Any = {
             "service_account": self._site.account,
-            "oauth_scopes": SCOPES,
+            "oauth_scopes": names.SCOPES,
             "workload_metadata_config": {"mode": "GKE_METADATA"},
         }
         gcp.container.NodePool(

@@ -28,11 +28,12 @@ class TpuSliceArgs(HostArgs):
     run_for: int | None = None  # in seconds
 
     @property
+    def other_api(self) -> str | None:
+        return offers.api_for(catalog.accelerator(self.type), self.capacity, self.api)
+
+    @property
     def slice_name(self) -> str | None:
-        is_a_group = (
-            offers.api_for(catalog.accelerator(self.type), self.capacity, self.api) == names.COMPUTE_ENGINE
-        )
-        return (self.cloud_name or self.name) if is_a_group else None
+        return (self.cloud_name or self.name) if self.other_api == names.COMPUTE_ENGINE else None
 
     @classmethod
     def of(cls, args: MachineArgs) -> Self:
@@ -58,7 +59,6 @@ class TpuSlice(pulumi.ComponentResource):
         super().__init__("tpustack:tpu:Slice", name, None, opts)
         args = TpuSliceArgs.of(args) if isinstance(args, MachineArgs) else args
         accelerator = catalog.accelerator(args.type)
-        api = offers.api_for(accelerator, args.capacity, args.api)
         props: dict[str, Any] = {
             "project": args.project,
             "localFolder": args.local_folder,
@@ -66,7 +66,7 @@ class TpuSlice(pulumi.ComponentResource):
             "name": args.cloud_name or args.name,
             "zone": args.zone,
             "acceleratorType": accelerator.name,
-            "api": api,
+            "api": args.other_api,
             "runForSeconds": args.run_for,
             "runtimeVersion": args.runtime_version,
             "nodeCount": args.count,
@@ -88,7 +88,7 @@ class TpuSlice(pulumi.ComponentResource):
         # Also for `pulumi up --replace`: creating first would adopt the slice that is then deleted.
         options = pulumi.ResourceOptions(parent=self, delete_before_replace=True)
         request = _QueuedResource(
-            OtherApiSliceProvider() if api else SliceProvider(), name, dict(props), options
+            OtherApiSliceProvider() if args.other_api else SliceProvider(), name, dict(props), options
         )
         # Resolves once the request is queued.
         self.spec = pulumi.Output.all(request.id, props).apply(

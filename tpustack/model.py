@@ -71,9 +71,8 @@ class Slice:
     allocation_id: str | None = None
     lent_by: str | None = None  # the declared slice behind a lease
     deadline: float | None = field(default=None, compare=False, repr=False)
-    deadline_problem: str | None = field(
-        default=None, compare=False, repr=False
-    )  # why the cloud may not keep it
+    # Why the cloud may not keep the deadline.
+    deadline_problem: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def is_pods(self) -> bool:

@@ -19,6 +19,7 @@ DECLARED, PERSONAL, LEASED, ADOPTED, PODS = "declared", "personal", "leased", "a
 # The APIs that grant slices. The Cloud TPU API has flex-start only in its alpha version.
 TPU_API, TPU_ALPHA_API, COMPUTE_ENGINE = "tpu", "tpu-v2alpha1", "compute-engine"
 FLEX_START = "flex-start"
+SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # so that an account's roles decide
 
 VALID_NAME = r"[a-z]([a-z0-9-]*[a-z0-9])?"
 LONGEST_NAME = 28  # a prefix, a name and a multislice's node number fit the cloud's 63 characters

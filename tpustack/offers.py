@@ -8,6 +8,10 @@ APIS = (names.TPU_API, names.COMPUTE_ENGINE)
 SHORTEST_RUN_SECONDS, LONGEST_RUN_SECONDS = 600, 7 * 86400  # of flex-start
 
 
+def is_run_time(seconds: int) -> bool:
+    return SHORTEST_RUN_SECONDS <= seconds <= LONGEST_RUN_SECONDS
+
+
 def api_for(tpu: Accelerator, capacity: str, chosen: str | None = None) -> str | None:
     """As it is stored, where None is the Cloud TPU API. Raises ValueError if there is no such offer."""
     generation = tpu.generation

@@ -20,12 +20,6 @@ def project(tmp_path_factory):
         yield project
 
 
-@pytest.fixture(scope="module")
-def repo(project):
-    with project.workspace() as repo:
-        yield repo
-
-
 def all_reduce(repo):
     printed = repo.execute(
         "echo $TPUSTACK_WORKER is $TPU_WORKER_ID; python examples/all_reduce.py", "--worker", "all"

@@ -51,12 +51,6 @@ def project(tmp_path_factory, kubernetes):
         yield project
 
 
-@pytest.fixture(scope="module")
-def repo(project):
-    with project.workspace() as repo:
-        yield repo
-
-
 def pods_of(kubernetes, cluster, count):
     def find():
         pods = kubernetes.get("pods", f"--selector=ray.io/cluster={cluster}")

@@ -15,7 +15,7 @@ from google.auth import jwt
 from google.auth.transport.requests import AuthorizedSession
 from google.oauth2.credentials import Credentials as TokenCredentials
 
-from tpustack import clock
+from tpustack import clock, names
 from tpustack.backends.endpoint import Endpoint
 from tpustack.backends.phases import own_words
 from tpustack.errors import CloudError, NoAnswer
@@ -79,7 +79,7 @@ def enabling_command(cloud: Cloud, service: str) -> str:
 @cache
 def _default_credentials() -> Any:
     try:
-        return google.auth.default(scopes=["https://www.googleapis.com/auth/cloud-platform"])[0]
+        return google.auth.default(scopes=names.SCOPES)[0]
     except auth_exceptions.DefaultCredentialsError:
         raise CloudError(f"No Google Cloud credentials were found. {_LOG_IN}") from None
 

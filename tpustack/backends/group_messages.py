@@ -11,7 +11,6 @@ from tpustack.paths import short_hash
 
 _IMAGES = "projects/ubuntu-os-accelerator-images/global/images/family"
 _BOOT_DISK_GB = 100  # as on the TPU API. The default is 10.
-_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]  # so the account's roles decide
 _MODELS = {
     "on-demand": "STANDARD",
     "spot": "SPOT",
@@ -95,7 +94,7 @@ def _properties(spec: SliceSpec, tpu: catalog.Accelerator, project: str) -> Json
         "machineType": tpu.gke_machine_type,
         "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot}, *data],
         "networkInterfaces": [interface],
-        "serviceAccounts": [{"email": spec.service_account or "default", "scopes": _SCOPES}],
+        "serviceAccounts": [{"email": spec.service_account or "default", "scopes": names.SCOPES}],
         "scheduling": scheduling,
         "reservationAffinity": reservation,
         "labels": spec.labels,

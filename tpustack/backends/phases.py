@@ -40,14 +40,10 @@ class Failure:
 
 def how_it_died(phase: Phase, now: float, earliest_end: float | None) -> Phase:
     """No API tells the end of a run time from a preemption, so the time has to."""
+    if phase not in (Phase.PREEMPTED, Phase.ENDED):
+        return phase
     has_run_out = earliest_end is not None and now >= earliest_end - _CLOCK_SLACK_SECONDS
-    return (
-        phase
-        if phase not in (Phase.PREEMPTED, Phase.ENDED)
-        else Phase.ENDED
-        if has_run_out
-        else Phase.PREEMPTED
-    )
+    return Phase.ENDED if has_run_out else Phase.PREEMPTED
 
 
 def own_words(message: str, project: str) -> str:

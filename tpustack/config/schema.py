@@ -115,7 +115,7 @@ def check_flex_start(tpu: catalog.Accelerator, capacity: str | None, run_for: in
         raise KeyProblem("capacity", problem=f"There is no flex-start {tpu.name}. It is for v5e and later.")
     if run_for is not None and capacity != names.FLEX_START:
         raise KeyProblem("runFor", problem="This needs `capacity: flex-start`. Add that.")
-    if run_for is not None and not offers.SHORTEST_RUN_SECONDS <= run_for <= offers.LONGEST_RUN_SECONDS:
+    if run_for is not None and not offers.is_run_time(run_for):
         raise KeyProblem("runFor", problem="Flex-start runs for 10m to 7d. Give a time in between.")
 
 

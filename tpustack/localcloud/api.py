@@ -79,11 +79,8 @@ class Api:
 
     def _admit(self, call: Call, arguments: Any, quota_project: str | None) -> None:
         """What Google checks before a call reaches its service."""
-        world, service, project = (
-            self._world,
-            f"{call.path.split('/')[1]}.googleapis.com",
-            arguments.get("project"),
-        )
+        world, project = self._world, arguments.get("project")
+        service = f"{call.path.split('/')[1]}.googleapis.com"
         if quota_project and not world.settings.may_use_quota_project:
             problem = f"Caller does not have required permission to use project {quota_project}."
             raise ApiError(

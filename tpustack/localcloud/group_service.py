@@ -151,7 +151,7 @@ class GroupService:
 
     def operation(self, path: str) -> Json:
         if path not in self._operations:
-            raise ApiError("NOT_FOUND", f"The resource '{path}' was not found")
+            raise _not_found(path)
         done_at, errors = self._operations[path]
         is_done = self._now() >= done_at
         outcome = {
@@ -256,10 +256,8 @@ class GroupService:
             )
             is_bulk = body.get("targetSizePolicy", {}).get("mode") == "BULK"
             require(is_bulk, "MIGs with TPU accelerator topology require BULK mode in target size policy")
-        model, seconds = (
-            scheduling["provisioningModel"],
-            int(scheduling.get("maxRunDuration", {}).get("seconds", 0)),
-        )
+        model = scheduling["provisioningModel"]
+        seconds = int(scheduling.get("maxRunDuration", {}).get("seconds", 0))
         require(
             body.get("instanceLifecyclePolicy", {}).get("defaultActionOnFailure") == "DO_NOTHING",
             "Repair must be off",
@@ -285,10 +283,14 @@ class GroupService:
 
     def _part(self, path: str) -> Json:
         if path not in self.parts:
-            raise ApiError("NOT_FOUND", f"The resource '{path}' was not found")
+            raise _not_found(path)
         return self.parts[path]
 
     def _group(self, path: str) -> _Group:
         if path not in self.groups:
-            raise ApiError("NOT_FOUND", f"The resource '{path}' was not found")
+            raise _not_found(path)
         return self.groups[path]
+
+
+def _not_found(path: str) -> ApiError:
+    return ApiError("NOT_FOUND", f"The resource '{path}' was not found")

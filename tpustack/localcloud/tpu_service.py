@@ -33,6 +33,10 @@ class _Node:
     updating_until: float = 0
 
 
+def _run_seconds(message: Json) -> float:
+    return float(message.get("runDuration", {}).get("maxRunDuration", "0s")[:-1])
+
+
 @dataclass
 class _Queued:
     message: Json
@@ -57,7 +61,7 @@ class _Queued:
 
     @property
     def run_for(self) -> float:
-        return float(self.message.get("runDuration", {}).get("maxRunDuration", "0s")[:-1])
+        return _run_seconds(self.message)
 
     @property
     def accelerator(self) -> catalog.Accelerator:
@@ -217,10 +221,8 @@ class TpuService:
                 del self._queued[queued.message["name"]]
 
     def _consider(self, queued: _Queued) -> None:
-        patience, stockouts = (
-            queued.message.get("queueingPolicy", {}).get("validUntilDuration"),
-            self._settings.stockouts,
-        )
+        patience = queued.message.get("queueingPolicy", {}).get("validUntilDuration")
+        stockouts = self._settings.stockouts
         stockout = stockouts.get(queued.zone, stockouts.get("*"))
         if patience and self._now() - queued.created > float(patience.removesuffix("s")):
             self._fail(queued, 4, "The request expired while it waited for capacity")
@@ -295,7 +297,7 @@ class TpuService:
             (kind := node.get("acceleratorType")) in _ACCELERATORS, f"Accelerator type {kind} was not found"
         )
         self._validate_node(node)
-        seconds = float(message.get("runDuration", {}).get("maxRunDuration", "0s")[:-1])
+        seconds = _run_seconds(message)
         require(
             bool(seconds) == (message.get("provisioningModel") == "FLEX_START"),
             "Flex-start needs a run duration",
@@ -324,23 +326,15 @@ class TpuService:
             )
         # A queued resource holds quota in every state, dead ones included.
         pool, limit = self._quota(new)
-        if (
-            sum(
-                each.accelerator.cores * len(each.node_ids)
-                for each in in_zone
-                if self._quota(each)[0] == pool
-            )
-            > limit
-        ):
+        in_pool = [each for each in in_zone if self._quota(each)[0] == pool]
+        if sum(each.accelerator.cores * len(each.node_ids) for each in in_pool) > limit:
             raise ApiError("RESOURCE_EXHAUSTED", f"Quota exceeded: {limit} {pool} cores in {new.zone}")
         if sum(each.accelerator.hosts * len(each.node_ids) for each in everything) > MOST_HOSTS:
             raise ApiError("RESOURCE_EXHAUSTED", f"The local cloud's quota is {MOST_HOSTS} hosts in all")
 
     def _quota(self, queued: _Queued) -> tuple[str, int]:
-        generation, spot = (
-            queued.accelerator.generation.name,
-            "spot" in queued.message or bool(queued.run_for),
-        )
+        generation = queued.accelerator.generation.name
+        spot = "spot" in queued.message or bool(queued.run_for)
         pool = f"{'spot' if spot else 'on-demand'} {generation}"
         if generation == "v5e" and queued.accelerator.chips <= 8 and self._settings.serving_quota is not None:
             return f"{pool} serving", self._settings.serving_quota

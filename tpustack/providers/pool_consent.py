@@ -10,11 +10,8 @@ class PoolConsentProvider(Provider):
     """Its inputs come from the config alone, so they are always known."""
 
     def refuse_loss(self, olds: Props, news: Props) -> None:
-        before, after, pool = (
-            {"tpustack:gke.existing": ""} | olds.get("fixed", {}),
-            news["fixed"],
-            news["pool"],
-        )
+        before = {"tpustack:gke.existing": ""} | olds.get("fixed", {})
+        after, pool = news["fixed"], news["pool"]
         keys = changed(before, after, [key for key in after if key in before])
         edits = ", ".join(edit_text(key, before[key], after[key]) for key in keys)
         loss = f"Changing {edits} would delete the slices of pool {pool}, and end what runs on them."

@@ -87,10 +87,8 @@ def destination_for(selection: Selection, to: Path | None) -> Path:
 
 def land(staging: Path, folder: Path, report: Report) -> int:
     """Moves the files into place, and returns their number."""
-    files, landing = (
-        [path for path in staging.rglob("*") if path.is_symlink() or not path.is_dir()],
-        _Landing(folder),
-    )
+    files = [path for path in staging.rglob("*") if path.is_symlink() or not path.is_dir()]
+    landing = _Landing(folder)
     for path in files:
         if kept := landing.put(path, path.relative_to(staging)):
             report(f"Your own {kept[0]} was in the way. It is now {kept[1]}.")

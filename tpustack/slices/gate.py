@@ -45,9 +45,8 @@ class Gate:
                     f"{name} is protected. To delete it, first run `pulumi up` without `protect`."
                 )
             order = replace(order, on_record=True)  # its labels may go before it does
-            if (
-                request.phase is not Phase.GONE
-            ):  # or else these may be the first parts of one that is on its way
+            # What looks GONE may be the first parts of one that is on its way.
+            if request.phase is not Phase.GONE:
                 outcome = Verdict.DELETE
             is_provisioning = request.phase is Phase.PROVISIONING
             report(

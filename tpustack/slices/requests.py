@@ -71,15 +71,11 @@ def await_capacity(
         )
     for key in seen_waiting & found.keys():
         backend_of(cloud, wanted[key].api).edit(found[key], wanted[key])
-    return [
-        text
+    warnings = (
+        _warning(backend_of(cloud, spec.api), spec, found.get(key), timeout, is_watched=spec.name in watched)
         for key, spec in wanted.items()
-        if (
-            text := _warning(
-                backend_of(cloud, spec.api), spec, found.get(key), timeout, is_watched=spec.name in watched
-            )
-        )
-    ]
+    )
+    return list(filter(None, warnings))
 
 
 def _warning(

@@ -38,9 +38,8 @@ def find(stack: Stack) -> dict[Leftover, Request | Record]:
         is_wanted |= key in declared and bool(state.slices.get(name, {}).get("watchdogBucket"))
         is_wanted |= request.phase is Phase.GONE and name in state.pending  # its group may be on its way
         if is_ours(request, records.gates.stack_id, on_record=key in on_record) and not is_wanted:
-            found[Leftover("request", name, zone, "untracked, " * (key not in tracked) + request.phase)] = (
-                request
-            )
+            why = "untracked, " * (key not in tracked) + request.phase
+            found[Leftover("request", name, zone, why)] = request
     for record in recorded:
         if not (record.is_live or (record.released and record.may_yet_arrive)):
             why = "released" if record.released else "expired"

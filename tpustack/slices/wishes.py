@@ -1,12 +1,11 @@
 """What `allocate` may ask for, in the order that it asks."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
 from tpustack import catalog, names, offers, prices
 from tpustack.backends import project_api
-from tpustack.errors import ConfigError, suggestion
+from tpustack.errors import ConfigError
 from tpustack.model import Slice
 from tpustack.state.inventory import Inventory
 
@@ -96,10 +95,7 @@ class Asked:
             )
         if api == names.COMPUTE_ENGINE and capacity == "reserved" and not self.reservation:
             raise ValueError("Compute Engine needs the reservation's name. Add --reservation.")
-        if (
-            capacity == names.FLEX_START
-            and not offers.SHORTEST_RUN_SECONDS <= ttl <= offers.LONGEST_RUN_SECONDS
-        ):
+        if capacity == names.FLEX_START and not offers.is_run_time(ttl):
             raise ValueError("--ttl is also the run time of flex-start, which goes from 10m to 7d.")
         zones = self.zones or [
             next((each.zone for each in inventory.slices.values() if each.type == tpu.name), settings.zone)
@@ -139,25 +135,6 @@ class Asked:
         raise ConfigError(
             f"--max-price leaves nothing. The cheapest, a {cheapest}, can cost ${cheapest.price:.2f}."
         )
-
-
-def listed(flag: str, typed: str | None, check: Callable[[str], str] = str) -> list[str]:
-    """The values between its commas, each once."""
-    try:
-        return list(
-            dict.fromkeys(check(each.strip().lower()) for each in (typed or "").split(",") if each.strip())
-        )
-    except ValueError as error:
-        raise ConfigError(f"{flag}: {error}") from None
-
-
-def one_of(choices: tuple[str, ...]) -> Callable[[str], str]:
-    def check(typed: str) -> str:
-        if (word := typed.replace("_", "-").replace(" ", "-")) not in choices:
-            raise ValueError(f"There is no {typed}. {suggestion(typed, choices)}")
-        return word
-
-    return check
 
 
 def only_type(inventory: Inventory) -> str:

@@ -25,10 +25,8 @@ def describe(config: StackConfig, stack: str, made: Made) -> Inventory:
     if config.ray:
         head = Head(names.HEAD, config.cloud_name(names.HEAD), config.zone_of(config.ray.head))
     if config.gke and made.control_plane:
-        context, (endpoint, certificate) = (
-            f"tpustack-{config.project}-{config.name_prefix}",
-            made.control_plane,
-        )
+        context = f"tpustack-{config.project}-{config.name_prefix}"
+        endpoint, certificate = made.control_plane
         gke = Gke(context, config.zone_of(config.gke), endpoint, certificate, config.gke.namespace)
     slices = {
         name: Slice(

@@ -16,6 +16,7 @@ from tpustack.slices import hosts
 from tpustack.slices.selection import Selection
 from tpustack.tasks import console
 from tpustack.tasks.base import seconds, select, task
+from tpustack.tasks.lists import listed, one_of
 
 _MINE = "An allocation. Needed only if you have several."
 _API = "tpu or compute-engine. Defaults to tpu, the Cloud TPU API, for the types that it has."
@@ -71,18 +72,16 @@ def allocate(
         raise ConfigError(
             "Give one of --capacity, --spot and --flex-start. For two, write --capacity spot,flex-start."
         )
-    capacities = wishes.listed(
-        "--capacity", names.FLEX_START if flex_start else capacity, wishes.one_of(offers.CAPACITIES)
-    )
+    capacities = listed("--capacity", names.FLEX_START if flex_start else capacity, one_of(offers.CAPACITIES))
     if reservation and "reserved" not in capacities:
         raise ConfigError("--reservation goes with --capacity reserved. Add that.")
-    types = wishes.listed("--tpu-type", tpu_type, lambda typed: catalog.accelerator(typed).name)
+    types = listed("--tpu-type", tpu_type, lambda typed: catalog.accelerator(typed).name)
     chosen_api, ceiling = _api(api), None if max_price is None else _dollars(max_price)
     lifetime, patience = allocations.checked_ttl(seconds("--ttl", ttl)), seconds("--timeout", timeout)
     typed_idle, selection = None if idle is None else seconds("--idle", idle), select(stack, tpu_name)
     directory, inventory = selection.directory, selection.stack.refresh()
     idle_timeout = allocations.idle_timeout(inventory, typed_idle)
-    types, zones = types or [wishes.only_type(inventory)], wishes.listed("--zone", zone)
+    types, zones = types or [wishes.only_type(inventory)], listed("--zone", zone)
     asked = wishes.Asked(types, capacities, zones, chosen_api, reservation, ceiling, allow_cross_region)
     name = allocations.free_name(inventory, selection.name or selection.stack.known.me.user)
     lenders = asked.lenders(inventory) if lease and not typed_idle else []
@@ -181,8 +180,6 @@ def adopt(
 
 
 def _api(typed: str | None) -> str | None:
-    from tpustack.slices.wishes import listed, one_of
-
     if len(chosen := listed("--api", typed, one_of(offers.APIS))) > 1:
         raise ConfigError("--api takes one of tpu and compute-engine.")
     return chosen[0] if chosen else None

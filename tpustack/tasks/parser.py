@@ -162,10 +162,8 @@ class _Parser:
         arguments[name] = [*arguments[name], value] if name in LIST_FLAGS else value
 
     def _refuse_flag(self, task: Definition, at: int, flag: str, rest: str) -> NoReturn:
-        problem, long_flags = (
-            f"This task does not use {flag}.",
-            [each for each in spellings(task) if each[1] == "-"],
-        )
+        problem = f"This task does not use {flag}."
+        long_flags = [each for each in spellings(task) if each[1] == "-"]
         if flag == "-f" and "--force" in long_flags:
             raise self._mistake(
                 f"{problem} To keep a slip from ending someone's work, --force has no short form.",

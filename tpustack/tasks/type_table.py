@@ -71,9 +71,7 @@ def _offer(tpu: catalog.Accelerator) -> Offer:
 
 
 def _words_for(tpu: catalog.Accelerator) -> set[str]:
-    offer, prefixes = (
-        _offer(tpu),
-        [tpu.generation.name, tpu.generation.api_prefix, tpu.ray_name.partition("-")[0]],
-    )
+    offer = _offer(tpu)
+    prefixes = [tpu.generation.name, tpu.generation.api_prefix, tpu.ray_name.partition("-")[0]]
     places = [*offer.zones, *map(names.region_of, offer.zones)]
     return {*prefixes, *(f"{each}-{tpu.cores}" for each in prefixes), *places, *offer.apis, *offer.capacities}

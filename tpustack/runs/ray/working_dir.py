@@ -28,10 +28,8 @@ def pack(folder: Path, edition: int) -> bytes:
     files = {name: folder / name for name in listed if (folder / name).is_file()}
     if edition > 1 and not files:
         raise ConfigError(f"git lists no file in {folder}. Check .gitignore, and `workingDir`.")
-    if (
-        sum(file.stat().st_size + 2 * len(f"code/{name}") + 100 for name, file in files.items())
-        > LARGEST_BYTES
-    ):
+    archive_size = sum(file.stat().st_size + 2 * len(f"code/{name}") + 100 for name, file in files.items())
+    if archive_size > LARGEST_BYTES:
         raise ConfigError(
             f"{folder} holds over {LARGEST_BYTES} bytes. Put it in the image or in a .zip file in a "
             "bucket, or use `tpustack submit`."

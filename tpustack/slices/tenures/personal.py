@@ -132,9 +132,8 @@ class Personal(Tenure):
 
     def _live(self) -> list[Record]:
         live = [record for record in self._all() if record.is_live]
-        if (
-            any(record.is_racing for record in live) and not self.is_racing
-        ):  # or all could get a long deadline
+        # Otherwise every entry of the race could get a long deadline.
+        if any(record.is_racing for record in live) and not self.is_racing:
             raise ConfigError(
                 f"{self.group.name} is still in a race. Let its `allocate` finish, or release it."
             )
@@ -243,7 +242,10 @@ class Personal(Tenure):
                 return
             minutes = f" for {clock.format_duration(waited // 60 * 60)}" if waited >= 60 else ""
             self._report(f"{label}: {request.summary}{minutes}")
-        raise SliceLost(f"{slice_.name} was released, or has expired, before it was granted.")
+        raise self._called_off()
+
+    def _called_off(self) -> SliceLost:
+        return SliceLost(f"{self.group.name} was released, or has expired, before it was granted.")
 
     def _give_up(self) -> None:
         """Of what this process has asked for. A `heal` may have got its user a successor meanwhile."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tpustack import clock
 from tpustack.backends import google
 from tpustack.backends.base import Failure, Phase, Rejected
-from tpustack.errors import CloudError, SliceLost
+from tpustack.errors import CloudError
 from tpustack.model import Slice
 from tpustack.slices.records import Record
 from tpustack.slices.tenures.personal import RETRY_PAUSE_SECONDS, Personal, timed_out, unless_failed
@@ -126,6 +126,3 @@ class Race(Personal):
     def _last_for(self, ttl: int) -> Slice:
         """The winner has its deadline already, and a loser must not get it."""
         return self.group
-
-    def _called_off(self) -> SliceLost:
-        return SliceLost(f"{self.group.name} was released, or has expired, before it was granted.")
