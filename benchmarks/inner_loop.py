@@ -126,7 +126,8 @@ def one_host(repo: Repo, link: Link) -> None:
     within("`invoke execute`, 1 host", with_invoke, "multiplexed `ssh host true`", bare, 2.5)
 
 
-def watch(repo: Repo, link: Link) -> None:
+def watch_beside(repo: Repo, baseline: Callable[[], object]) -> tuple[float, float]:
+    """The medians from a save to its output, and of the baseline."""
     watching = repo.start("watch", "--cmd", "echo ran; sleep 600")
     read_until(watching.stdout, "ran")
 
@@ -134,15 +135,19 @@ def watch(repo: Repo, link: Link) -> None:
         edit(repo)
         read_until(watching.stdout, "ran")
 
-    ours, bare = list[float](), list[float]()
+    ours, theirs = list[float](), list[float]()
     for _ in range(SAMPLES):
-        for contender, times in ((program(repo, *ssh_command(link.aliases[0], "true")), bare), (save, ours)):
+        for contender, times in ((baseline, theirs), (save, ours)):
             time.sleep(random.uniform(0.2, 0.3))
             times.append(milliseconds(contender))
     watching.send_signal(signal.SIGINT)
     watching.wait()
-    mine, theirs = statistics.median(ours), statistics.median(bare)
-    within("`watch`, save to output", mine, "multiplexed `ssh host true`", theirs, 1.5)
+    return statistics.median(ours), statistics.median(theirs)
+
+
+def watch(repo: Repo, link: Link) -> None:
+    ours, bare = watch_beside(repo, program(repo, *ssh_command(link.aliases[0], "true")))
+    within("`watch`, save to output", ours, "multiplexed `ssh host true`", bare, 1.5)
 
 
 def cpu_times(repo: Repo, *slices: str) -> list[float]:

@@ -1,18 +1,32 @@
 """The inner loop on a pod beside kubectl, over a slow link. Prints rows for docs/benchmarks.md."""
 
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.inner_loop import execute, faster, medians, program
-from benchmarks.setting import EDITED, HOME_BITS_A_SECOND, ROUND_TRIP_SECONDS, fill
+from benchmarks.inner_loop import execute, faster, medians, program, watch_beside
+from benchmarks.setting import EDITED, fill, slow_link
 from tests.support.node import KubernetesWithNode
 from tests.support.pods import ONE_HOST, declare, project_in, workload
-from tests.support.site import isolate
+from tests.support.site import Repo, isolate
 
-SAMPLES = 5
+WHOLE_COPIES = 3
+TARGET_FACTOR = 5
+
+
+def compare(repo: Repo, pod: str) -> None:
+    def copy_and_exec(path: str) -> list[str]:
+        copy, run = f"cp -c ray-worker {path} {pod}:/tmp/{path}", f"exec -c ray-worker {pod} -- true"
+        return ["sh", "-ec", f"kubectl {copy}; kubectl {run}"]
+
+    one_file, source = program(repo, *copy_and_exec(EDITED)), program(repo, *copy_and_exec("p0"))
+    ours, theirs = medians(repo, execute(repo), source, samples=WHOLE_COPIES)
+    faster("`execute` on a pod", ours, "`kubectl cp` of the source + `exec`", theirs, TARGET_FACTOR)
+    baseline = "`kubectl cp` of the edited file + `exec`"
+    ours, theirs = medians(repo, execute(repo), one_file)
+    faster("`execute` on a pod", ours, baseline, theirs, TARGET_FACTOR)
+    ours, theirs = watch_beside(repo, one_file)
+    faster("`watch` on a pod, save to output", ours, baseline, theirs, TARGET_FACTOR)
 
 
 def main(folder: Path) -> None:
@@ -23,30 +37,16 @@ def main(folder: Path) -> None:
         KubernetesWithNode(folder / "node") as kubernetes,
         project_in(kubernetes, folder / "stack") as project,
     ):
-        link = [*kubernetes.address.split(":"), str(ROUND_TRIP_SECONDS), str(HOME_BITS_A_SECOND)]
-        command = [sys.executable, "-m", "benchmarks.slow_link", *link]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
-            assert proxy.stdout
-            project.env["STAND_IN_CONTROL_PLANE"] = (
-                f"127.0.0.1:{int(proxy.stdout.readline())} {kubernetes.certificate}"
-            )
+        address, port = kubernetes.address.split(":")
+        with slow_link(address, int(port)) as (slow_port, _):
+            project.env["STAND_IN_CONTROL_PLANE"] = f"127.0.0.1:{slow_port} {kubernetes.certificate}"
             declare(project, rayClusters={"dev": workload(ONE_HOST, minCount=0)})
             project.up()
             fill(repo := project.workspace(), 5000)
             repo.execute("true")
             repo.env["KUBECONFIG"] = os.fspath(next(project.state.rglob("kubeconfig")))
             (pod,) = kubernetes.get("pods", "--all-namespaces", "--selector=ray.io/node-type=worker")
-            name = pod["metadata"]["name"]
-            copy, run = (
-                f"kubectl cp -c ray-worker {{}} {name}:/tmp",
-                f"kubectl exec -c ray-worker {name} -- true",
-            )
-            one_file = program(repo, "sh", "-ec", f"{copy.format(EDITED)}/{EDITED}; {run}")
-            everything = program(repo, "sh", "-ec", f"{copy.format('p0')}; {run}")
-            ours, theirs = medians(repo, execute(repo), one_file)
-            faster("`execute` on a pod", ours, "`kubectl cp` of the edited file + `exec`", theirs, 5)
-            ours, theirs = medians(repo, execute(repo), everything, samples=SAMPLES)
-            faster("`execute` on a pod", ours, "`kubectl cp` of the source + `exec`", theirs, 5)
+            compare(repo, pod["metadata"]["name"])
 
 
 if __name__ == "__main__":

@@ -68,24 +68,35 @@ class Link:
 
 
 @contextmanager
+def slow_link(
+    address: str, port: int, bits_a_second: float = HOME_BITS_A_SECOND
+) -> Iterator[tuple[int, subprocess.Popen[str]]]:
+    """A proxy in front of that port, and the port that it listens on."""
+    arguments = map(str, [address, port, ROUND_TRIP_SECONDS, bits_a_second])
+    command = [sys.executable, "-m", "benchmarks.slow_link", *arguments]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
+        assert proxy.stdout
+        try:
+            yield int(proxy.stdout.readline()), proxy
+        finally:
+            proxy.kill()
+
+
+@contextmanager
 def far_away(site: Site, repo: Repo, bits_a_second: float = HOME_BITS_A_SECOND) -> Iterator[Link]:
     """Puts the slow link in front of the slice's first host, which the others are reached through."""
     repo.execute("true", "--no-sync")
     close_connections(site)
     hosts, port = site.hosts("dev"), site.endpoint.ssh_port
-    arguments = map(str, [hosts[0].address, port, ROUND_TRIP_SECONDS, bits_a_second])
-    command = [sys.executable, "-m", "benchmarks.slow_link", *arguments]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
-        assert proxy.stdout
+    with slow_link(hosts[0].address, port, bits_a_second) as (slow_port, proxy):
         conf = site.stack.folder / "dev.conf"
         direct = conf.read_text()
-        conf.write_text(rerouted := direct.replace(f"Port {port}", f"Port {int(proxy.stdout.readline())}", 1))
+        conf.write_text(rerouted := direct.replace(f"Port {port}", f"Port {slow_port}", 1))
         ssh_config.assemble()
         try:
             yield Link([host.alias for host in hosts], proxy)
             assert conf.read_text() == rerouted, "a connection failed, and the retry went round the slow link"
         finally:
             close_connections(site)
-            proxy.kill()
             conf.write_text(direct)
             ssh_config.assemble()
