@@ -19,9 +19,9 @@ from tpustack.providers.ownership import OwnershipProvider
 from tpustack.providers.slice import SliceProvider
 from tpustack.providers.stored_requests import StoredRequestsProvider
 from tpustack.slices import allocations, sweep
+from tpustack.slices.choices import Choice
 from tpustack.slices.directory import Directory
 from tpustack.slices.tenures.personal import finish_releases, records_of
-from tpustack.slices.wishes import Wish
 from tpustack.state.engine import PulumiState
 from tpustack.state.inventory import Inventory, PersonalSettings
 from tpustack.state.stack import Stack
@@ -209,9 +209,9 @@ class Laptop:
         race=False,
     ):
         api = self.team.api or (names.TPU_ALPHA_API if capacity == names.FLEX_START else None)
-        wishes = [Wish(tpu, zone, capacity, api) for zone in zones]
+        choices = [Choice(tpu, zone, capacity, api) for zone in zones]
         with self.task() as directory:
-            return allocations.allocate(directory, name, lambda: wishes, ttl, timeout, [], idle, race=race)
+            return allocations.allocate(directory, name, lambda: choices, ttl, timeout, [], idle, race=race)
 
     def extend(self, ttl, name="mine"):
         with self.task() as directory:

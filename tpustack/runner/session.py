@@ -159,9 +159,9 @@ class Session:
             processes.become_subreaper()
 
     def _keep(self, addresses: list[str]) -> None:
-        from . import keeper
+        from . import keep_awake
 
-        self._keeping = keeper.hold(addresses)
+        self._keeping = keep_awake.hold(addresses)
         if not self._keeping:
             self._link.send("notice", text="Ray does not answer, so its autoscaler may end this run as idle")
 

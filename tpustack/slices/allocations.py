@@ -11,11 +11,11 @@ from tpustack.backends.scheduler_api import LONGEST_DELAY_SECONDS
 from tpustack.errors import CloudError, ConfigError, NotReady, SliceLost, TpustackError
 from tpustack.model import Slice
 from tpustack.slices import gate, hosts
+from tpustack.slices.choices import MOST_IN_A_RACE, Choice
 from tpustack.slices.directory import Directory
 from tpustack.slices.tenures.leased import lease_idle
 from tpustack.slices.tenures.personal import NameTaken, Personal, require_guard
 from tpustack.slices.tenures.race import ENTRY_SECONDS, Race
-from tpustack.slices.wishes import MOST_IN_A_RACE, Wish
 from tpustack.state.inventory import Inventory
 from tpustack.text import without_repeats
 
@@ -47,7 +47,7 @@ def idle_timeout(inventory: Inventory, typed: int | None) -> int | None:
 def allocate(
     directory: Directory,
     name: str,
-    wishes: Callable[[], list[Wish]],
+    choices: Callable[[], list[Choice]],
     ttl: int,
     timeout: int,
     lenders: list[Slice],
@@ -55,7 +55,7 @@ def allocate(
     *,
     race: bool = False,
 ) -> Slice:
-    """Leases an idle one of `lenders`, or else requests a personal slice. Only that needs `wishes`."""
+    """Leases an idle one of `lenders`, or else requests a personal slice. Only that needs `choices`."""
     stack = directory.stack
     require_guard(stack, stack.state or stack.read_state())
     directory.refresh()
@@ -83,7 +83,7 @@ def allocate(
             release(directory, granted)
             raise NameTaken(name)
     else:
-        chosen = wishes()
+        chosen = choices()
         if race and len(chosen) > MOST_IN_A_RACE:
             raise ConfigError(
                 f"--race takes up to {MOST_IN_A_RACE} combinations, and these make {len(chosen)}."
@@ -95,18 +95,18 @@ def allocate(
     return granted
 
 
-def _announcement(wishes: list[Wish], ttl: int, idle_timeout: int | None, *, race: bool) -> str:
+def _announcement(choices: list[Choice], ttl: int, idle_timeout: int | None, *, race: bool) -> str:
     lines = []
-    for (tpu, capacity), alike in groupby(wishes, lambda wish: (wish.type, wish.capacity)):
-        zones, each_price = zip(*((wish.zone, wish.price) for wish in alike), strict=True)
+    for (tpu, capacity), alike in groupby(choices, lambda choice: (choice.type, choice.capacity)):
+        zones, each_price = zip(*((choice.zone, choice.price) for choice in alike), strict=True)
         price = prices.format_price(max(each_price), capacity)
         lines.append(f"a {tpu} ({capacity}) in {', '.join(zones)}: {price} an hour")
     everything = (", and " if race else ", or else ").join(lines)
     text = f"Requesting {everything}, for at most {clock.format_duration(ttl)}."
     if idle_timeout:
         text += f" It is released after {clock.format_duration(idle_timeout)} idle."
-    if race and len(wishes) > 1:
-        a_second = max(wish.price for wish in wishes) / 3600
+    if race and len(choices) > 1:
+        a_second = max(choice.price for choice in choices) / 3600
         usual, worst = a_second * _DELETING_SECONDS, a_second * (ENTRY_SECONDS + 2 * _DELETING_SECONDS)
         text += (
             "\nThe first to be granted is kept. Each other that is granted meanwhile bills until it is "

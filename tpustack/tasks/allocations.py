@@ -66,7 +66,7 @@ def allocate(
 ) -> int:
     """Get a slice for yourself: lease an idle one from Ray, or request a personal one."""
     from tpustack.runs.prepare import prepare
-    from tpustack.slices import allocations, wishes
+    from tpustack.slices import allocations, choices
 
     if bool(capacity) + spot + flex_start > 1:
         raise ConfigError(
@@ -81,11 +81,11 @@ def allocate(
     typed_idle, selection = None if idle is None else seconds("--idle", idle), select(stack, tpu_name)
     directory, inventory = selection.directory, selection.stack.refresh()
     idle_timeout = allocations.idle_timeout(inventory, typed_idle)
-    types, zones = types or [wishes.only_type(inventory)], listed("--zone", zone)
-    asked = wishes.Asked(types, capacities, zones, chosen_api, reservation, ceiling, allow_cross_region)
+    types, zones = types or [choices.only_type(inventory)], listed("--zone", zone)
+    asked = choices.Asked(types, capacities, zones, chosen_api, reservation, ceiling, allow_cross_region)
     name = allocations.free_name(inventory, selection.name or selection.stack.known.me.user)
     lenders = asked.lenders(inventory) if lease and not typed_idle else []
-    options = partial(asked.wishes, inventory, lifetime, "spot" if spot else "on-demand")
+    options = partial(asked.choices, inventory, lifetime, "spot" if spot else "on-demand")
     _notice_a_closed_terminal()
     mine = allocations.allocate(
         directory, name, options, lifetime, patience, lenders, idle_timeout, race=race

@@ -11,10 +11,10 @@ from tpustack.backends import google
 from tpustack.backends.base import Failure, Phase, Rejected, Request
 from tpustack.errors import CloudError, ConfigError, SliceLost, TerminalClosed, TpustackError
 from tpustack.model import Slice
+from tpustack.slices.choices import Choice, name_each
 from tpustack.slices.records import Record, Records
 from tpustack.slices.tenures.base import Silent, Tenure
 from tpustack.slices.tenures.personal_spec import spec_for
-from tpustack.slices.wishes import Wish, name_each
 from tpustack.state.engine import PulumiState
 from tpustack.state.stack import Stack
 from tpustack.text import without_repeats
@@ -69,10 +69,10 @@ class Personal(Tenure):
     def identity(self) -> str:
         return names.identity(self.stack.inventory.stack_id, self.group.cloud_name)
 
-    def allocate(self, wishes: list[Wish], ttl: int, timeout: int) -> Slice:
+    def allocate(self, choices: list[Choice], ttl: int, timeout: int) -> Slice:
         """Returns once the slice is granted. If it fails or is interrupted, it releases what it asked for."""
         try:
-            self._obtain([], wishes, ttl, timeout)
+            self._obtain([], choices, ttl, timeout)
             with suppress(CloudError):  # the slice matters more than the time that it spent in the queue
                 self._last_for(ttl)
             return self.group
@@ -110,7 +110,7 @@ class Personal(Tenure):
             return False
         # Of one that has only its first parts, the rest may be on its way.
         self._settled |= {each.spec.name for each in requests if each and each.phase is not Phase.GONE}
-        self._obtain(live, [Wish.of(live[-1].slice)], 0, timeout)
+        self._obtain(live, [Choice.of(live[-1].slice)], 0, timeout)
         self.stack.known.add(self.group)
         return True
 
@@ -141,55 +141,55 @@ class Personal(Tenure):
             return live
         raise SliceLost(f"{self.group.name} was released, or has expired. Run `tpustack allocate`.")
 
-    def _obtain(self, old: list[Record], wishes: list[Wish], ttl: int, timeout: int) -> None:
-        """Goes round the wishes until one is granted, the time is up, or each was refused for good."""
-        untried, again, refusals, labels = list(wishes), list[Wish](), list[str](), name_each(wishes)
+    def _obtain(self, old: list[Record], choices: list[Choice], ttl: int, timeout: int) -> None:
+        """Goes round the choices until one is granted, the time is up, or each was refused for good."""
+        untried, again, refusals, labels = list(choices), list[Choice](), list[str](), name_each(choices)
         give_up_at = clock.monotonic() + timeout
         while True:
             share = timeout / (len(untried) + len(again))
-            wish = untried.pop(0)
+            choice = untried.pop(0)
             try:
-                self._require_zone(wish)
-                old = [self._succeed(old, wish) if old else self._claim_name(wish, ttl)]
-                return self._await_grant(labels[wish], min(share, give_up_at - clock.monotonic()), ttl)
+                self._require_zone(choice)
+                old = [self._succeed(old, choice) if old else self._claim_name(choice, ttl)]
+                return self._await_grant(labels[choice], min(share, give_up_at - clock.monotonic()), ttl)
             except Rejected as rejection:
-                self._report(f"{labels[wish]}: {rejection}")
+                self._report(f"{labels[choice]}: {rejection}")
                 if rejection.failure.may_pass:
-                    again.append(wish)
+                    again.append(choice)
                 else:
-                    holders = self._quota_holders(wish.zone) if rejection.failure.is_quota else ""
-                    refusals.append(f"{labels[wish]}: {rejection}{holders}")
+                    holders = self._quota_holders(choice.zone) if rejection.failure.is_quota else ""
+                    refusals.append(f"{labels[choice]}: {rejection}{holders}")
             if not (untried or again):
                 raise CloudError("\n".join(refusals))
             if not untried:
                 untried, again = again, []
                 clock.sleep(max(min(RETRY_PAUSE_SECONDS, give_up_at - clock.monotonic()), 0))
             if clock.monotonic() >= give_up_at:
-                raise timed_out(wishes, timeout, refusals)
+                raise timed_out(choices, timeout, refusals)
             if old:  # with the deadline as it is now
                 old = [
                     each for each in self._live() if each.slice.cloud_name == old[-1].slice.cloud_name
                 ] or old
 
-    def _require_zone(self, wish: Wish) -> None:
+    def _require_zone(self, choice: Choice) -> None:
         """Before its record is made, which could otherwise never be shown to be spent."""
-        self._records.gates(wish.api).backend.require_zone(wish.zone)
+        self._records.gates(choice.api).backend.require_zone(choice.zone)
 
-    def _claim_name(self, wish: Wish, ttl: int) -> Record:
+    def _claim_name(self, choice: Choice, ttl: int) -> Record:
         """Adds the record, then looks for rivals and the guard, so of two racers at most one goes on."""
         for _ in range(5):
             if rivals := self._records.live(self.group.name):
                 raise NameTaken(self.group.name, rivals[0].slice)
-            if record := self._add_unopposed([], wish, google.now() + ttl):
+            if record := self._add_unopposed([], choice, google.now() + ttl):
                 self._settled.add(record.slice.cloud_name)
                 require_guard(self.stack, self.stack.read_state())
                 return record
             clock.sleep(random.uniform(0.1, 2))
         raise NameTaken(self.group.name)
 
-    def _succeed(self, old: list[Record], wish: Wish) -> Record:
+    def _succeed(self, old: list[Record], choice: Choice) -> Record:
         """The successor is on record before its predecessors go, so a `release` cannot miss both."""
-        if not (record := self._add_unopposed(old, wish, max(each.slice.deadline or 0 for each in old))):
+        if not (record := self._add_unopposed(old, choice, max(each.slice.deadline or 0 for each in old))):
             raise SliceLost(
                 f"{self.group.name} was released, has expired, or is being changed by someone else."
             )
@@ -197,12 +197,12 @@ class Personal(Tenure):
             self._retire(each)
         return record
 
-    def _add_unopposed(self, old: list[Record], wish: Wish, deadline: float) -> Record | None:
+    def _add_unopposed(self, old: list[Record], choice: Choice, deadline: float) -> Record | None:
         """A cloud name is requested once and never again, so an old deadline never hits a newer slice."""
         settings = self.stack.inventory.settings
         stem = f"{settings.name_prefix}-{self.group.name}"[:50].rstrip("-")
         self.group = replace(
-            self.group, **vars(wish), cloud_name=f"{stem}-{secrets.token_hex(4)}", deadline=int(deadline)
+            self.group, **vars(choice), cloud_name=f"{stem}-{secrets.token_hex(4)}", deadline=int(deadline)
         )
         self._recorded.add(self.group.cloud_name)
         record = self._records.add(self.group, settings.expiry_account, is_racing=self.is_racing)
@@ -290,8 +290,8 @@ def finish_releases(stack: Stack, name: str | None) -> list[str]:
     return sorted({record.slice.name for record in spent})
 
 
-def timed_out(wishes: list[Wish], timeout: int, refusals: list[str]) -> CloudError:
-    types = " or ".join(dict.fromkeys(wish.type for wish in wishes))
+def timed_out(choices: list[Choice], timeout: int, refusals: list[str]) -> CloudError:
+    types = " or ".join(dict.fromkeys(choice.type for choice in choices))
     waited = f"No {types} was granted in {clock.format_duration(timeout)}."
     return CloudError("\n".join([*refusals, f"{waited} Try a longer --timeout, or other zones."]))
 

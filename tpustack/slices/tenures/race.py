@@ -11,9 +11,9 @@ from tpustack.backends import google
 from tpustack.backends.base import Failure, Phase, Rejected
 from tpustack.errors import CloudError
 from tpustack.model import Slice
+from tpustack.slices.choices import Choice, name_each
 from tpustack.slices.records import Record
 from tpustack.slices.tenures.personal import RETRY_PAUSE_SECONDS, Personal, timed_out, unless_failed
-from tpustack.slices.wishes import Wish, name_each
 
 ENTRY_SECONDS = 600
 _RENEWAL_SECONDS = 180
@@ -24,14 +24,14 @@ _DROPPING_SECONDS, _DELETING_SECONDS = 10, 60
 class Race(Personal):
     is_racing = True
 
-    def _obtain(self, old: list[Record], wishes: list[Wish], ttl: int, timeout: int) -> None:
-        self._labels, self._refusals = name_each(wishes), dict[Wish, str]()
-        self._due = dict.fromkeys(wishes, 0.0)  # when each that is not in the race may enter
-        self._entries: dict[Wish, Record] = {}
-        self._standings: dict[Wish, str] = {}
+    def _obtain(self, old: list[Record], choices: list[Choice], ttl: int, timeout: int) -> None:
+        self._labels, self._refusals = name_each(choices), dict[Choice, str]()
+        self._due = dict.fromkeys(choices, 0.0)  # when each that is not in the race may enter
+        self._entries: dict[Choice, Record] = {}
+        self._standings: dict[Choice, str] = {}
         for waited in clock.attempts(timeout):
-            for wish in [wish for wish, due in self._due.items() if due <= clock.monotonic()]:
-                self._enter(wish, timeout - waited, ttl)
+            for choice in [choice for choice, due in self._due.items() if due <= clock.monotonic()]:
+                self._enter(choice, timeout - waited, ttl)
             try:
                 if winner := self._look():
                     return self._keep(winner, ttl)
@@ -39,23 +39,23 @@ class Race(Personal):
                 self._report(f"{error} Still waiting.")
             if not (self._entries or self._due):
                 raise CloudError("\n".join(self._refusals.values()))
-        raise timed_out(wishes, timeout, [*self._refusals.values()])
+        raise timed_out(choices, timeout, [*self._refusals.values()])
 
-    def _enter(self, wish: Wish, patience: float, ttl: int) -> None:
-        del self._due[wish]
+    def _enter(self, choice: Choice, patience: float, ttl: int) -> None:
+        del self._due[choice]
         try:
-            self._require_zone(wish)
+            self._require_zone(choice)
             if not self._entries:
-                self._entries[wish] = self._claim_name(wish, ENTRY_SECONDS)
-            elif record := self._add_unopposed(self._renewed(), wish, google.now() + ENTRY_SECONDS):
-                self._entries[wish] = record
+                self._entries[choice] = self._claim_name(choice, ENTRY_SECONDS)
+            elif record := self._add_unopposed(self._renewed(), choice, google.now() + ENTRY_SECONDS):
+                self._entries[choice] = record
             else:
                 raise self._called_off()
             self._ask_cloud(patience, ttl)
         except Rejected as rejection:
-            self._drop(wish, rejection)
+            self._drop(choice, rejection)
         except CloudError as error:  # no reason to give up the other places in the queue
-            self._drop(wish, Rejected(Failure(str(error), may_pass=True)))
+            self._drop(choice, Rejected(Failure(str(error), may_pass=True)))
 
     def _renewed(self) -> list[Record]:
         """Raises if one is missing: it was released, or this machine has slept through its deadline."""
@@ -63,7 +63,7 @@ class Race(Personal):
             live = {each.slice.cloud_name: each for each in self._live()}
             if any(each.slice.cloud_name not in live for each in self._entries.values()):
                 raise self._called_off()
-            self._entries = {wish: live[each.slice.cloud_name] for wish, each in self._entries.items()}
+            self._entries = {choice: live[each.slice.cloud_name] for choice, each in self._entries.items()}
             soon = google.now() + ENTRY_SECONDS - _RENEWAL_SECONDS
             if not (due := [each for each in self._entries.values() if (each.slice.deadline or 0) < soon]):
                 break
@@ -71,39 +71,41 @@ class Race(Personal):
                 self._records.move_deadline(record, int(google.now() + ENTRY_SECONDS))
         return list(self._entries.values())
 
-    def _look(self) -> Wish | None:
+    def _look(self) -> Choice | None:
         """The first of those that are granted."""
-        for wish, record in zip([*self._entries], self._renewed() if self._entries else [], strict=True):
+        for choice, record in zip([*self._entries], self._renewed() if self._entries else [], strict=True):
             try:
                 request = unless_failed(Personal(self.stack, record.slice).request(), overdue=-1)
             except Rejected as rejection:
                 self._renewed()  # a release may be why
-                self._drop(wish, rejection)
+                self._drop(choice, rejection)
                 continue
             except CloudError as error:  # which must not hide a winner elsewhere
                 self._report(f"{error} Still waiting.")
                 continue
             if request.phase is Phase.ACTIVE:
-                return wish
-            if self._standings.get(wish) != request.summary:
-                self._standings[wish] = request.summary
-                self._report(f"{self._labels[wish]}: {request.summary}")
+                return choice
+            if self._standings.get(choice) != request.summary:
+                self._standings[choice] = request.summary
+                self._report(f"{self._labels[choice]}: {request.summary}")
         return None
 
-    def _drop(self, wish: Wish, rejection: Rejected) -> None:
-        self._report(text := f"{self._labels[wish]}: {rejection}")
-        self._entries.pop(wish, None)
+    def _drop(self, choice: Choice, rejection: Rejected) -> None:
+        self._report(text := f"{self._labels[choice]}: {rejection}")
+        self._entries.pop(choice, None)
         self._withdraw_all_but([each.slice.cloud_name for each in self._entries.values()], _DROPPING_SECONDS)
         if rejection.failure.may_pass:
-            self._due[wish] = clock.monotonic() + RETRY_PAUSE_SECONDS
+            self._due[choice] = clock.monotonic() + RETRY_PAUSE_SECONDS
         else:
-            self._refusals[wish] = text
+            self._refusals[choice] = text
 
-    def _keep(self, wish: Wish, ttl: int) -> None:
-        winner = self._entries[wish]
+    def _keep(self, choice: Choice, ttl: int) -> None:
+        winner = self._entries[choice]
         self.group = replace(winner.slice, deadline=(deadline := int(google.now() + ttl)))
         self._records.move_deadline(winner, deadline, racing=False)
-        self._report(f"{self._labels[wish]} has won." + " Withdrawing the others." * (len(self._entries) > 1))
+        self._report(
+            f"{self._labels[choice]} has won." + " Withdrawing the others." * (len(self._entries) > 1)
+        )
         self._withdraw_all_but([winner.slice.cloud_name], _DELETING_SECONDS)
 
     def _withdraw_all_but(self, kept: list[str], patience: float) -> None:
@@ -120,7 +122,7 @@ class Race(Personal):
                 )
             except CloudError:
                 self._report(
-                    f"The {Wish.of(record.slice)} is not deleted yet. The cloud does that when it can."
+                    f"The {Choice.of(record.slice)} is not deleted yet. The cloud does that when it can."
                 )
 
     def _last_for(self, ttl: int) -> Slice:

@@ -10,11 +10,13 @@ from tpustack.model import Slice
 from tpustack.state.inventory import Inventory
 
 ANY_ZONE = "any"
-MOST_WISHES, MOST_IN_A_RACE = 100, 12
+MOST_CHOICES, MOST_IN_A_RACE = 100, 12
 
 
 @dataclass(frozen=True)
-class Wish:
+class Choice:
+    """One combination of a type, a zone and a way to pay."""
+
     type: str
     zone: str
     capacity: str = "on-demand"
@@ -22,7 +24,7 @@ class Wish:
     reservation: str | None = None
 
     @classmethod
-    def of(cls, slice_: Slice) -> "Wish":
+    def of(cls, slice_: Slice) -> "Choice":
         return cls(slice_.type, slice_.zone, slice_.capacity, slice_.api, slice_.reservation)
 
     @property
@@ -34,10 +36,10 @@ class Wish:
         return f"{self.type} ({self.capacity}) in {self.zone}"
 
 
-def name_each(wishes: list[Wish]) -> dict[Wish, str]:
+def name_each(choices: list[Choice]) -> dict[Choice, str]:
     """By its zone alone, if that tells them apart."""
-    is_one_kind = len({(wish.type, wish.capacity) for wish in wishes}) == 1
-    return {wish: wish.zone if is_one_kind else str(wish) for wish in wishes}
+    is_one_kind = len({(choice.type, choice.capacity) for choice in choices}) == 1
+    return {choice: choice.zone if is_one_kind else str(choice) for choice in choices}
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,13 @@ class Asked:
             if self.api in (None, names.COMPUTE_ENGINE if each.api == names.COMPUTE_ENGINE else names.TPU_API)
         ]
 
-    def wishes(self, inventory: Inventory, ttl: int, default_capacity: str = "on-demand") -> list[Wish]:
+    def choices(self, inventory: Inventory, ttl: int, default_capacity: str = "on-demand") -> list[Choice]:
         """Raises, with the reason, only if none is left."""
         if ANY_ZONE in self.zones and self.zones != [ANY_ZONE]:
             raise ConfigError("--zone: `any` means every zone, so give it alone.")
         if self.zones != [ANY_ZONE]:
             _require_covered(inventory, self.zones)
-        found, reasons = list[Wish](), list[str]()
+        found, reasons = list[Choice](), list[str]()
         for tpu, capacity in product(
             map(catalog.accelerator, self.types), self.capacities or [default_capacity]
         ):
@@ -80,13 +82,13 @@ class Asked:
         if not found:
             raise ConfigError("\n".join(dict.fromkeys(reasons)))
         # Google's list of zones may be out of date, so a zone that was typed is always tried for something.
-        known = {wish.zone for wish in found if _is_listed(wish)}
-        found = [wish for wish in found if _is_listed(wish) or wish.zone not in known]
+        known = {choice.zone for choice in found if _is_listed(choice)}
+        found = [choice for choice in found if _is_listed(choice) or choice.zone not in known]
         return self._affordable(found if self.may_cross_regions else self._near_buckets(inventory, found))
 
     def _in_each_zone(
         self, inventory: Inventory, tpu: catalog.Accelerator, capacity: str, ttl: int
-    ) -> list[Wish]:
+    ) -> list[Choice]:
         api, settings = offers.api_for(tpu, capacity, self.api), inventory.settings
         if api == names.COMPUTE_ENGINE and not settings.compute_engine:
             raise ValueError(
@@ -109,15 +111,15 @@ class Asked:
                 )
             zones.sort(key=lambda zone: prices.of_slice(tpu, zone))
         reservation = self.reservation if capacity == "reserved" else None
-        return [Wish(tpu.name, zone, capacity, api, reservation) for zone in zones]
+        return [Choice(tpu.name, zone, capacity, api, reservation) for zone in zones]
 
-    def _near_buckets(self, inventory: Inventory, found: list[Wish]) -> list[Wish]:
+    def _near_buckets(self, inventory: Inventory, found: list[Choice]) -> list[Choice]:
         """A bucket that cannot be looked at is taken to be in the stack's own region."""
         own_region = names.region_of(inventory.settings.zone)
         for bucket in inventory.settings.buckets:
             locations = project_api.bucket_locations(inventory.cloud, bucket) or [own_region]
-            far = [wish for wish in found if not project_api.is_near(wish.zone, locations)]
-            found = [wish for wish in found if wish not in far]
+            far = [choice for choice in found if not project_api.is_near(choice.zone, locations)]
+            found = [choice for choice in found if choice not in far]
             if far and (self.zones != [ANY_ZONE] or not found):
                 raise ConfigError(
                     f"The bucket {bucket} is in {', '.join(locations)}, so every gigabyte that "
@@ -126,12 +128,12 @@ class Asked:
                 )
         return found
 
-    def _affordable(self, found: list[Wish]) -> list[Wish]:
-        if len(found) > MOST_WISHES:
-            raise ConfigError(f"That makes {len(found)} combinations, and the limit is {MOST_WISHES}.")
-        if kept := [wish for wish in found if self.max_price is None or wish.price <= self.max_price]:
+    def _affordable(self, found: list[Choice]) -> list[Choice]:
+        if len(found) > MOST_CHOICES:
+            raise ConfigError(f"That makes {len(found)} combinations, and the limit is {MOST_CHOICES}.")
+        if kept := [choice for choice in found if self.max_price is None or choice.price <= self.max_price]:
             return kept
-        cheapest = min(found, key=lambda wish: wish.price)
+        cheapest = min(found, key=lambda choice: choice.price)
         raise ConfigError(
             f"--max-price leaves nothing. The cheapest, a {cheapest}, can cost ${cheapest.price:.2f}."
         )
@@ -147,8 +149,8 @@ def only_type(inventory: Inventory) -> str:
     return types[0]
 
 
-def _is_listed(wish: Wish) -> bool:
-    return wish.zone in offers.zones_of(catalog.accelerator(wish.type), wish.api)
+def _is_listed(choice: Choice) -> bool:
+    return choice.zone in offers.zones_of(catalog.accelerator(choice.type), choice.api)
 
 
 def _require_covered(inventory: Inventory, zones: list[str]) -> None:

@@ -4,21 +4,21 @@ from tests.support.fake_cloud import ZONE
 from tests.support.team import DAY, HOUR, SETTINGS, Team
 from tpustack.errors import ConfigError
 from tpustack.model import Slice
-from tpustack.slices.wishes import Asked
+from tpustack.slices.choices import Asked
 from tpustack.state.inventory import Inventory
 
 REGIONS = {**SETTINGS.subnets, "europe-west4": "s", "us-central1": "s"}
 
 
-def wishes(cloud, types, capacities="", zones="", ttl=HOUR, settings=None, **more):
+def choices(cloud, types, capacities="", zones="", ttl=HOUR, settings=None, **more):
     inventory = Inventory.from_output(Team(cloud, **{"subnets": REGIONS, **(settings or {})}).up().inventory)
     asked = Asked(types.split(), capacities.split(), zones.split(), **more)
-    return [f"{each.type} {each.capacity} {each.zone}" for each in asked.wishes(inventory, ttl)]
+    return [f"{each.type} {each.capacity} {each.zone}" for each in asked.choices(inventory, ttl)]
 
 
 def test_combinations_come_in_the_order_typed_with_the_cheapest_zone_first_and_only_if_they_exist(cloud):
     v6e = ["us-central1-b", "us-east1-d", ZONE, "us-east5-b", "europe-west4-a"]
-    assert wishes(cloud, "v6e-8 v5p-8 v2-8 tpu7x-8", "flex-start spot", "any") == [
+    assert choices(cloud, "v6e-8 v5p-8 v2-8 tpu7x-8", "flex-start spot", "any") == [
         f"v6e-8 flex-start {ZONE}",
         *(f"v6e-8 spot {zone}" for zone in v6e),
         f"v5p-8 flex-start {ZONE}",
@@ -31,24 +31,24 @@ def test_combinations_come_in_the_order_typed_with_the_cheapest_zone_first_and_o
 
 
 def test_a_typed_zone_is_tried_even_if_google_does_not_list_it(cloud):
-    found = wishes(cloud, "v5p-8 v6e-8", "spot", "us-east1-d us-east1-b")
+    found = choices(cloud, "v5p-8 v6e-8", "spot", "us-east1-d us-east1-b")
     assert found == ["v5p-8 spot us-east1-b", "v6e-8 spot us-east1-d", "v6e-8 spot us-east1-b"]
 
 
 def test_max_price_goes_by_the_most_that_each_can_cost(cloud):
-    assert wishes(cloud, "v6e-8", "spot flex-start", ZONE, max_price=11) == [f"v6e-8 flex-start {ZONE}"]
+    assert choices(cloud, "v6e-8", "spot flex-start", ZONE, max_price=11) == [f"v6e-8 flex-start {ZONE}"]
 
 
 def test_any_leaves_out_the_zones_far_from_the_buckets_and_a_typed_one_is_refused(cloud):
     options = {"settings": {"buckets": ["data"]}}
     for location in ({}, {"data": "US-EAST5"}):
         cloud.settings.bucket_locations = location
-        assert wishes(cloud, "v5p-8", "spot", "any", **options) == [f"v5p-8 spot {ZONE}"]
+        assert choices(cloud, "v5p-8", "spot", "any", **options) == [f"v5p-8 spot {ZONE}"]
         with pytest.raises(ConfigError, match=r"us-east1-d.*--allow-cross-region"):
-            wishes(cloud, "v6e-8", "spot", f"{ZONE} us-east1-d", **options)
-    assert len(wishes(cloud, "v5p-8", "spot", "any", may_cross_regions=True, **options)) == 3
+            choices(cloud, "v6e-8", "spot", f"{ZONE} us-east1-d", **options)
+    assert len(choices(cloud, "v5p-8", "spot", "any", may_cross_regions=True, **options)) == 3
     cloud.settings.bucket_locations = {"data": "US"}
-    assert len(wishes(cloud, "v5p-8", "spot", "any", **options)) == 2
+    assert len(choices(cloud, "v5p-8", "spot", "any", **options)) == 2
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_any_leaves_out_the_zones_far_from_the_buckets_and_a_typed_one_is_refuse
 )
 def test_when_nothing_is_left_the_reason_is_given(cloud, asked, more, message):
     with pytest.raises(ConfigError, match=message):
-        wishes(cloud, *asked, **more)
+        choices(cloud, *asked, **more)
 
 
 def test_only_an_explicit_capacity_limits_what_is_leased():

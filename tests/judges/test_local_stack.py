@@ -1,4 +1,4 @@
-"""A slice's life on the real engine, in one story. tests/judges runs the main job on four hosts."""
+"""A slice's life on the real engine, in one story."""
 
 import json
 import signal
@@ -29,12 +29,6 @@ def project(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cloud(project):
     return Cloud("local-project", project.inventory()["localFolder"])
-
-
-@pytest.fixture(scope="module")
-def repo(project):
-    with project.workspace() as repo:
-        yield repo
 
 
 def hosts(cloud):

@@ -13,13 +13,13 @@ import subprocess
 import sys
 import threading
 
-_ADDRESS = "\0tpustack-keeper"
+_ADDRESS = "\0tpustack-keep-awake"
 _PATIENCE_SECONDS = 20
 _START = "import runpy, sys; runpy.run_path(sys.argv[1])['serve'](int(sys.argv[2]))"
 
 
 def hold(addresses: list[str]) -> socket.socket | None:
-    """The connection, or None if Ray has not agreed. Not for a subreaper, whose child the keeper would be."""
+    """The connection, or None if Ray has not agreed. Not for a subreaper, whose child `serve` would be."""
     _start_unless_running()
     connection = socket.socket(socket.AF_UNIX)
     try:
