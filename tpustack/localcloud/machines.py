@@ -112,6 +112,12 @@ class Datacenter:
             machine.scrap()
             self.machines.remove(machine)
 
+    def power_off(self) -> None:
+        for machine in self.machines:
+            machine.cut_power()
+        for machine in self.machines:
+            machine.wait_until_off()
+
     def refresh_logins(self) -> None:
         """What Google's guest agent does, for the one account that an ordinary user's sshd can log in."""
         account = pwd.getpwuid(os.getuid()).pw_name

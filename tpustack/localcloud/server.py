@@ -87,8 +87,10 @@ def main(folder: Path) -> None:
             watchdog.tick(world.watchdog)
         watchdog.close()
         with world.lock:
-            datacenter.remove(list(datacenter.machines))
-            shutil.rmtree(hosts_folder(folder), ignore_errors=True)
+            datacenter.power_off()
+            # Removing large workspaces can take minutes. `daemon.destroy` does it after its timed wait.
+            if not folder.exists():
+                shutil.rmtree(hosts_folder(folder), ignore_errors=True)
             os._exit(0)  # frees the ports and the pid file's lock in one step
 
 
