@@ -2,7 +2,6 @@
 
 import os
 import pty
-import signal
 import subprocess
 import termios
 import time
@@ -68,16 +67,14 @@ def test_pdb_works_under_watch_and_ctrl_c_still_ends_it(repo):
     ours, theirs = pty.openpty()
     before = termios.tcgetattr(ours)
 
-    def take_terminal():
-        os.login_tty(theirs)
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
     def expect(text):
         seen = b""
         while text not in seen:
             seen += os.read(ours, 1024)
 
-    process = repo.start("watch", "--", "python", "debug.py", preexec_fn=take_terminal, close_fds=False)
+    process = repo.start(
+        "watch", "--", "python", "debug.py", preexec_fn=lambda: os.login_tty(theirs), close_fds=False
+    )
     for value in (41, 76):
         expect(b"(Pdb)")
         os.write(ours, b"p value + 1\r")

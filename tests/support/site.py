@@ -29,8 +29,16 @@ from tpustack.state.stack import Stack
 BASE_CONFIG = {"gcp:project": "test-project", "gcp:zone": "us-east5-a", "tpustack:cloud": "local"}
 
 
+def _let_children_hear_signals():
+    """`nohup` and `&` leave a signal ignored, which children inherit. They do not inherit a handler."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
 def isolate(home):
     """No file, login or credential of the real user, and no library looks for a metadata server."""
+    _let_children_hear_signals()
     packages = host_packages.install(print).resolve()
     prefixes = (
         "PULUMI_",
@@ -229,7 +237,7 @@ class Repo:
             ["invoke", *arguments],
             cwd=self.root / cwd,
             env={**os.environ, **self.env, **(env or {})},
-            **{**pipes, "preexec_fn": _allow_interrupts, **options},
+            **(pipes | options),
         )
         self._started.append(process)
         return process
@@ -243,11 +251,6 @@ class Repo:
 
     def execute(self, command, *flags, **options):
         return self.run("execute", *flags, "--cmd", command, **options)
-
-
-def _allow_interrupts():
-    """A test run that was started in the background has SIGINT ignored, and so would its children."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def read_until(stream, text):

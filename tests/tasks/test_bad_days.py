@@ -26,6 +26,7 @@ def repo(site, tmp_path):
     with site.workspace(tmp_path) as repo:
         repo.env |= {"LOGNAME": "ubuntu", "CLOUDSDK_CORE_ACCOUNT": "a@x"}
         yield repo
+    site.simulator.set_stockout(None, None)
 
 
 def personal(site):
@@ -72,7 +73,18 @@ def test_a_closed_terminal_withdraws_a_queued_request(site, repo):
     read_until(waiting.stderr, "queued")
     waiting.send_signal(signal.SIGHUP)
     assert waiting.wait(60) == 129
+    assert personal(site) == []
+
+
+def test_under_nohup_a_closed_terminal_leaves_a_request_in_the_queue(site, repo):
+    site.simulator.set_stockout(None, "queue")
+    waiting = repo.start("allocate", *QUICK, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    read_until(waiting.stderr, "queued")
+    waiting.send_signal(signal.SIGHUP)
     site.simulator.set_stockout(None, None)
+    read_until(waiting.stderr, "Ctrl-C releases")
+    waiting.send_signal(signal.SIGINT)
+    assert waiting.wait(60) == 130
     assert personal(site) == []
 
 
