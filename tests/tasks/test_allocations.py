@@ -170,7 +170,7 @@ def test_a_personal_slice_is_healed_and_blocks_destroy(repo, project, api):
 def test_an_adopted_tpu_runs_the_inner_loop_and_is_never_deleted(repo, project, api):
     request_slice(api, spec("by-hand", owner="nobody", accelerator_type="v6e-4", metadata={}))
     (address,) = eventually(lambda: addresses(api, "s-by-hand"))
-    assert "There is no TPU VM nope" in repo.run("adopt", "nope", status=2).stderr
+    assert "There is no TPU VM or instance group nope" in repo.run("adopt", "nope", status=2).stderr
     assert "belongs to this stack" in repo.run("adopt", "local-dev", status=2).stderr
     repo.run("adopt", "s-by-hand", "--tpu-name", "old")
     repo.execute("touch ran")
