@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
@@ -17,6 +17,12 @@ def attempts(timeout: float, longest_pause: float = 10, first_pause: float = 0.1
         sleep(min(pause, left))
         pause = min(pause * 1.5, longest_pause)
         yield monotonic() - started
+
+
+def stopwatch() -> Callable[[], float]:
+    """Gives the seconds from now on. The monotonic clock alone would miss a laptop's sleep."""
+    started, time_of_day = monotonic(), time.time()
+    return lambda: max(monotonic() - started, time.time() - time_of_day)
 
 
 def parse_duration(value: object) -> int:

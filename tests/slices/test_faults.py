@@ -251,6 +251,8 @@ class Story:
         barred = {"up": "up destroy", "destroy": "up destroy", "extend": "extend", "allocate": "extend"}
         tasks = [each for each in choices if each not in barred.get(self.doing[0], "").split()]
         self.do(self.chance.choice(tasks), self.chance.choice(self.people))
+        if self.doing[0] == "heal dev" and not self.team.resources:
+            self.cloud.hook = let_through  # a known limit: with the stack gone, only this `heal` can clean up
 
 
 def error(fault):

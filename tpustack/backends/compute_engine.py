@@ -85,7 +85,8 @@ class ComputeEngine(ComputeApi):
                 raise NoAnswer(f"{error} Run this again: it adopts a late one.") from None
             if (request := self.get(spec.zone, spec.name)) and request.phase is not Phase.GONE:
                 return request
-            if failure and not failure.may_pass:
+            # One that was made and has gone was deleted on purpose, and its record may have gone with it.
+            if not (failure and failure.may_pass):
                 break
         raise Rejected(failure or Failure("The request was deleted.", may_pass=True))
 

@@ -77,7 +77,8 @@ class GroupService:
             return self._start_operation(path)
         properties = self._part(body["instanceTemplate"])["properties"]
         accelerator = self._validate(body, properties)
-        vms = [f"{body['baseInstanceName']}-{uuid.uuid4().hex[:4]}" for _ in range(accelerator.hosts)]
+        suffixes = random.SystemRandom().sample(range(16**4), accelerator.hosts)
+        vms = [f"{body['baseInstanceName']}-{each:04x}" for each in suffixes]
         group = _Group(path, message, properties, accelerator, vms, self._now())
         if self._settings.group_quota_fails and self._lacks_quota(group):
             return self._start_operation(path, [_NO_QUOTA])

@@ -12,6 +12,8 @@ from tpustack.slices.verdict import Order, Verdict, Why, decide
 from tpustack.text import Report, silent, without_repeats
 
 TIMEOUT_SECONDS = 3 * 3600  # a delete is refused while provisioning, which can last two hours
+# During a slower look, a colleague may have replaced the slice. On a slow link, the last look has to do.
+FRESH_SECONDS, MOST_STALE_LOOKS = 2, 3
 _MOST_UNANSWERED = 5
 
 
@@ -29,9 +31,11 @@ class Gate:
     def delete(self, order: Order, timeout: float = TIMEOUT_SECONDS) -> Verdict:
         """DELETE once the cloud says that it has gone, ABSENT if it was never there, or else SPARE."""
         name, outcome, unanswered, report = order.name, Verdict.ABSENT, 0, without_repeats(self.report)
+        stale_looks = 0
         for _ in clock.attempts(timeout):
             # The request last, because no API can make a delete depend on what was read before it.
             claimed = order.why is Why.UNCLAIMED and order.is_claimed()
+            age = clock.stopwatch()
             request = self.backend.get(order.zone, name)
             verdict = decide(order, request, self.stack_id, claimed=claimed)
             if request is None or verdict in (Verdict.ABSENT, Verdict.SPARE):
@@ -54,9 +58,12 @@ class Gate:
                 if is_provisioning
                 else f"Deleting {name}."
             )
+            if verdict is Verdict.WAIT:
+                continue
+            if age() > FRESH_SECONDS and (stale_looks := stale_looks + 1) < MOST_STALE_LOOKS:
+                continue
             try:
-                if verdict is Verdict.DELETE:
-                    self.backend.delete(request)
+                self.backend.delete(request)
             except NoAnswer:  # never repeated without another look
                 if (unanswered := unanswered + 1) == _MOST_UNANSWERED:
                     raise

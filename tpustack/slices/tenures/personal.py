@@ -44,7 +44,8 @@ def require_guard(stack: Stack, state: PulumiState) -> None:
     region = state.guard and state.guard.get("personal", True) and state.guard["schedulerRegion"]
     settings = stack.inventory.settings
     lacks_groups = settings.compute_engine and not (state.guard or {}).get("computeEngine")
-    if state.is_guard_changing or lacks_groups or region != settings.scheduler_region:
+    is_made_anew = (state.guard or {}).get("stackId") != stack.inventory.stack_id
+    if state.is_guard_changing or is_made_anew or lacks_groups or region != settings.scheduler_region:
         raise ConfigError(
             f"Stack {stack.name} is being changed or destroyed, or that was interrupted. "
             "Nothing was allocated. Let `pulumi up` finish first."
