@@ -100,7 +100,8 @@ class Site:
         self.inventory = describe(
             self.config, "test", Made(self.stack_id, self.cloud.local_folder, None, "expiry@x")
         )
-        guard = {"type": "tpustack:PersonalSlicesGuard", "outputs": {"schedulerRegion": "us-central1"}}
+        guarded = {"stackId": self.stack_id, "schedulerRegion": "us-central1"}
+        guard = {"type": "tpustack:PersonalSlicesGuard", "outputs": guarded}
         stack = {"type": "pulumi:pulumi:Stack", "outputs": {"inventory": self.inventory.to_output()}}
         self._resources = [stack, guard]
         self._save_state()
