@@ -51,6 +51,38 @@ def test_a_slice_that_is_healed_during_pulumis_look_is_not_replaced(lost, cloud)
     assert not SliceProvider().diff(resource["id"], refreshed, resource["inputs"]).replaces
 
 
+def test_a_slice_that_is_healed_during_the_watchdogs_last_look_is_spared(cloud):
+    team, alive_at_delete = Team(cloud, has_watchdog=True).up(dev={"recover": True}), []
+    cloud.settle()
+    cloud.preempt()
+    cloud.settle()
+
+    def note_deletes(call, send):
+        if call.startswith("DELETE /tpu"):
+            alive_at_delete.append(not cloud.api.get(ZONE, "s-dev").phase.is_dead)
+        return send()
+
+    def heal():
+        cloud.hook = note_deletes
+        team.laptop().heal("dev")
+        cloud.time += 5
+
+    # It saves its note of the death just before its last look.
+    cloud.once("GET /tpu", lambda: cloud.once("/upload/", lambda: cloud.once("GET /tpu", heal, after=True)))
+    team.watchdog.run()
+    assert alive_at_delete == [False]
+
+
+def test_a_slice_that_is_claimed_during_the_gates_look_is_spared(team, cloud):
+    team.up(dev={})
+    cloud.settle()
+    claims = []
+    cloud.once("GET /tpu", lambda: (claims.append("ours"), cloud.settle(5)), after=True)
+    order = Order(ZONE, "s-dev", Why.UNCLAIMED, on_record=True, is_claimed=lambda: bool(claims))
+    assert Gate(cloud.api, team.stack_id).delete(order) is Verdict.SPARE
+    assert cloud.names() == ["s-dev"]
+
+
 def test_the_gate_still_deletes_where_every_look_is_slow(lost, cloud):
     def slowly(call, send):
         cloud.time += 30

@@ -3,14 +3,13 @@
 from pulumi.dynamic import CreateResult, DiffResult, ReadResult, UpdateResult
 from pulumi.output import contains_unknowns
 
-from tpustack import clock, names
+from tpustack import names
 from tpustack.backends import backend_of
 from tpustack.backends.base import Backend, CannotEdit, Phase, Request, SliceSpec
 from tpustack.errors import TpustackError
 from tpustack.providers.base import Props, Provider, changed, cloud_of, edit_text, gates_of
 from tpustack.slices import requests
-from tpustack.slices.gate import FRESH_SECONDS, MOST_STALE_LOOKS
-from tpustack.slices.verdict import Order, Why
+from tpustack.slices.verdict import Order, Why, looks
 from tpustack.slices.watchdog import Store
 
 # The inputs that the API cannot change, and the config key that a user knows each by.
@@ -138,12 +137,9 @@ def _find(props: Props) -> tuple[Backend, Request | None]:
 
 def _if_alive(props: Props) -> Request | None:
     """Asks the API, never the state: a slice can have died, or been healed, since that was written."""
-    for _ in range(MOST_STALE_LOOKS):
-        age = clock.stopwatch()
+    for _ in looks():
         if (request := _find(props)[1]) and not request.phase.is_dead:
             return request
-        if age() <= FRESH_SECONDS:
-            break
     return None
 
 

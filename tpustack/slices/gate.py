@@ -8,12 +8,10 @@ from tpustack.backends import backend_of
 from tpustack.backends.base import Backend, Phase, Request
 from tpustack.errors import CloudError, ConfigError, NoAnswer, TpustackError
 from tpustack.model import Cloud, Person, Slice
-from tpustack.slices.verdict import Order, Verdict, Why, decide
+from tpustack.slices.verdict import Order, Verdict, Why, decide, looks
 from tpustack.text import Report, silent, without_repeats
 
 TIMEOUT_SECONDS = 3 * 3600  # a delete is refused while provisioning, which can last two hours
-# During a slower look, a colleague may have replaced the slice. On a slow link, the last look has to do.
-FRESH_SECONDS, MOST_STALE_LOOKS = 2, 3
 _MOST_UNANSWERED = 5
 
 
@@ -31,13 +29,8 @@ class Gate:
     def delete(self, order: Order, timeout: float = TIMEOUT_SECONDS) -> Verdict:
         """DELETE once the cloud says that it has gone, ABSENT if it was never there, or else SPARE."""
         name, outcome, unanswered, report = order.name, Verdict.ABSENT, 0, without_repeats(self.report)
-        stale_looks = 0
         for _ in clock.attempts(timeout):
-            # The request last, because no API can make a delete depend on what was read before it.
-            claimed = order.why is Why.UNCLAIMED and order.is_claimed()
-            age = clock.stopwatch()
-            request = self.backend.get(order.zone, name)
-            verdict = decide(order, request, self.stack_id, claimed=claimed)
+            verdict, request = self._look(order)
             if request is None or verdict in (Verdict.ABSENT, Verdict.SPARE):
                 return outcome if verdict is Verdict.ABSENT else verdict
             if verdict is Verdict.UNPROVEN:
@@ -60,8 +53,6 @@ class Gate:
             )
             if verdict is Verdict.WAIT:
                 continue
-            if age() > FRESH_SECONDS and (stale_looks := stale_looks + 1) < MOST_STALE_LOOKS:
-                continue
             try:
                 self.backend.delete(request)
             except NoAnswer:  # never repeated without another look
@@ -70,6 +61,13 @@ class Gate:
         raise CloudError(
             f"{name} in {order.zone} is not deleted yet, and may still be billing. Run this again."
         )
+
+    def _look(self, order: Order) -> tuple[Verdict, Request | None]:
+        for claimed in looks(lambda: order.why is Why.UNCLAIMED and order.is_claimed()):
+            request = self.backend.get(order.zone, order.name)
+            if (verdict := decide(order, request, self.stack_id, claimed=claimed)) is not Verdict.DELETE:
+                break
+        return verdict, request
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """Whether a slice may be deleted. The gate and the watchdog both go by this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
+from tpustack import clock
 from tpustack.backends.phases import Phase
+
+_FRESH_SECONDS, _MOST_LOOKS = 2, 3
 
 
 class Observed(Protocol):
@@ -61,3 +64,16 @@ def decide(order: Order, request: Observed | None, stack_id: str, *, claimed: bo
     if order.protected and not request.phase.is_dead:
         return Verdict.PROTECTED
     return Verdict.DELETE if request.can_be_deleted else Verdict.WAIT
+
+
+def looks(is_claimed: Callable[[], bool] = lambda: False) -> Iterator[bool]:
+    """Yields whether the slice is claimed, and does so again if the caller's look at it was slow.
+
+    During a slow look, a colleague may have replaced the slice. On a slow link, the last one has to do.
+    """
+    for _ in range(_MOST_LOOKS):
+        # The look comes last, because no API can make a delete depend on what was read before it.
+        claimed, age = is_claimed(), clock.stopwatch()
+        yield claimed
+        if age() <= _FRESH_SECONDS:
+            return

@@ -8,7 +8,7 @@ from functools import partial
 
 from tpustack import clock
 from tpustack.backends.phases import Failure, Phase, how_it_died
-from tpustack.slices.verdict import Order, Verdict, Why, decide
+from tpustack.slices.verdict import Order, Verdict, Why, decide, looks
 from tpustack.slices.watchdog_files import GIVEN_UP, RECOVERING, RESTING
 from tpustack.watchdog.google import Google, Json, NoAnswer, Refused
 from tpustack.watchdog.groups import Group
@@ -54,9 +54,13 @@ class Execution:
 
     def delete(self, tpu: Tended, why: Why, created: float) -> None:
         """As the gate does: by a last look, which must find the very request that was judged."""
-        seen, order = tpu.look(), Order(tpu.zone, tpu.name, why, on_record=True)
-        is_another = seen is not None and seen.created != created
-        if decide(order, seen, self._settings["stackId"], claimed=is_another) is Verdict.DELETE:
+        order = Order(tpu.zone, tpu.name, why, on_record=True)
+        for _ in looks():
+            seen = tpu.look()
+            is_another = seen is not None and seen.created != created
+            if decide(order, seen, self._settings["stackId"], claimed=is_another) is not Verdict.DELETE:
+                break
+        else:
             tpu.delete()
         self._is_midway = True
 

@@ -41,10 +41,10 @@ def records_of(stack: Stack) -> Records:
 
 def require_guard(stack: Stack, state: PulumiState) -> None:
     """Only the guard keeps `destroy` from pulling the stack from under a personal slice."""
-    region = state.guard and state.guard.get("personal", True) and state.guard["schedulerRegion"]
-    settings = stack.inventory.settings
-    lacks_groups = settings.compute_engine and not (state.guard or {}).get("computeEngine")
-    is_made_anew = (state.guard or {}).get("stackId") != stack.inventory.stack_id
+    guard, settings = state.guard or {}, stack.inventory.settings
+    region = guard.get("personal", True) and guard.get("schedulerRegion")
+    lacks_groups = settings.compute_engine and not guard.get("computeEngine")
+    is_made_anew = guard.get("stackId") != stack.inventory.stack_id
     if state.is_guard_changing or is_made_anew or lacks_groups or region != settings.scheduler_region:
         raise ConfigError(
             f"Stack {stack.name} is being changed or destroyed, or that was interrupted. "
