@@ -94,3 +94,44 @@ def test_a_zone_that_does_not_answer_neither_ends_the_race_nor_hides_the_winner(
     after(cloud, 300, silence_the_first_and_grant_the_last)
     started, mine = cloud.time, team.laptop().allocate(zones=ZONES, race=True)
     assert (mine.zone, cloud.time - started < 900) == (ZONES[-1], True)
+
+
+def test_a_winner_whose_deadline_is_moved_only_in_part_stays_the_only_one(cloud, team):
+    def grant_the_first_and_fail():
+        cloud.settings.stockouts = {}
+        cloud.fail("DELETE .*spare", times=8)
+
+    def grant_the_last():
+        cloud.settings.stockouts |= {ZONES[-1]: None}
+        cloud.once("PATCH", grant_the_first_and_fail)
+
+    after(cloud, 30, grant_the_last)
+    mine = team.laptop().allocate(zones=ZONES, race=True, ttl=DAY)
+    cloud.settle(HOUR)
+    assert (mine.zone, cloud.names()) == (ZONES[-1], [mine.cloud_name])
+
+
+def test_a_record_that_an_outage_left_behind_is_no_rival(cloud, team):
+    def fail_after_the_second_record(call, send):
+        reply = send()
+        if call.startswith("POST /cloudscheduler") and len(cloud.jobs()) == 2:
+            cloud.fail("GET /cloudscheduler", times=16)
+            after(cloud, 400, lambda: cloud.settings.stockouts.update({ZONES[1]: None}))
+        return reply
+
+    cloud.hook = fail_after_the_second_record
+    mine = team.laptop().allocate(zones=ZONES[:2], race=True)
+    cloud.settle(HOUR)
+    assert (mine.zone, cloud.names()) == (ZONES[1], [mine.cloud_name])
+
+
+@pytest.mark.parametrize("stockout", ["queue", "fail"])
+def test_without_a_race_too_the_wait_may_be_longer_than_the_ttl(cloud, team, stockout):
+    def grant_the_last():
+        assert [each.deadline <= cloud.time + 600 for each in team.laptop().records()] == [True]
+        cloud.settings.stockouts |= {ZONES[1]: None}
+
+    cloud.settings.stockouts = {"*": stockout}
+    after(cloud, 1500, grant_the_last)
+    mine = team.laptop().allocate(zones=ZONES[:2], ttl=600, timeout=HOUR)
+    assert (mine.zone, mine.deadline) == (ZONES[1], pytest.approx(cloud.time + 600, abs=30))

@@ -164,7 +164,8 @@ class Personal(Tenure):
                 raise CloudError("\n".join(refusals))
             if not untried:
                 untried, again = again, []
-                clock.sleep(max(min(RETRY_PAUSE_SECONDS, give_up_at - clock.monotonic()), 0))
+                for _ in clock.attempts(min(RETRY_PAUSE_SECONDS, give_up_at - clock.monotonic())):
+                    self._renew_while_waiting(ttl)
             if clock.monotonic() >= give_up_at:
                 raise timed_out(choices, timeout, refusals)
             if old:  # with the deadline as it is now
@@ -228,9 +229,9 @@ class Personal(Tenure):
     def _await_grant(self, label: str, patience: float, ttl: int) -> None:
         """Raises Rejected if it is not granted."""
         slice_, left = self.group, (self.group.deadline or 0) - google.now()
-        patience = max(min(patience, left), 1)
+        patience = max(patience if ttl else min(patience, left), 1)
         self._ask_cloud(patience, ttl or left)
-        for waited in clock.attempts(left):
+        for waited in clock.attempts(left + (patience if ttl else 0)):
             try:
                 is_wanted, request = self._records.claim(slice_.cloud_name), self.request()
             except CloudError as error:  # no reason to give up a place in the queue
@@ -243,7 +244,14 @@ class Personal(Tenure):
                 return
             minutes = f" for {clock.format_duration(waited // 60 * 60)}" if waited >= 60 else ""
             self._report(f"{label}: {request.summary}{minutes}")
+            self._renew_while_waiting(ttl)
         raise self._called_off()
+
+    def _renew_while_waiting(self, ttl: int) -> None:
+        """The wait may be longer than `ttl`, which counts from the grant. `heal` has none: it renews nothing."""
+        if ttl and self.group.deadline and self.group.deadline - google.now() < ttl / 2:
+            with suppress(CloudError):
+                self._last_for(ttl)
 
     def _called_off(self) -> SliceLost:
         return SliceLost(f"{self.group.name} was released, or has expired, before it was granted.")

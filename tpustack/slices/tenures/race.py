@@ -45,6 +45,8 @@ class Race(Personal):
         del self._due[choice]
         try:
             self._require_zone(choice)
+            for stray in [each for each in self._losers() if each.is_live]:  # or it would count as a rival
+                self._records.withdraw(stray)
             if not self._entries:
                 self._entries[choice] = self._claim_name(choice, ENTRY_SECONDS)
             elif record := self._add_unopposed(self._renewed(), choice, google.now() + ENTRY_SECONDS):
@@ -93,26 +95,31 @@ class Race(Personal):
     def _drop(self, choice: Choice, rejection: Rejected) -> None:
         self._report(text := f"{self._labels[choice]}: {rejection}")
         self._entries.pop(choice, None)
-        self._withdraw_all_but([each.slice.cloud_name for each in self._entries.values()], _DROPPING_SECONDS)
+        self._delete_losers(_DROPPING_SECONDS)
         if rejection.failure.may_pass:
             self._due[choice] = clock.monotonic() + RETRY_PAUSE_SECONDS
         else:
             self._refusals[choice] = text
 
     def _keep(self, choice: Choice, ttl: int) -> None:
-        winner = self._entries[choice]
-        self.group = replace(winner.slice, deadline=(deadline := int(google.now() + ttl)))
-        self._records.move_deadline(winner, deadline, racing=False)
         self._report(
             f"{self._labels[choice]} has won." + " Withdrawing the others." * (len(self._entries) > 1)
         )
-        self._withdraw_all_but([winner.slice.cloud_name], _DELETING_SECONDS)
+        # Even a move that fails may have given it the long deadline, so no other may win from here on.
+        self._entries, self._due = {choice: (winner := self._entries[choice])}, {}
+        self.group = replace(winner.slice, deadline=(deadline := int(google.now() + ttl)))
+        self._records.move_deadline(winner, deadline, racing=False)
+        self._delete_losers(_DELETING_SECONDS)
 
-    def _withdraw_all_but(self, kept: list[str], patience: float) -> None:
+    def _losers(self) -> list[Record]:
+        left_out = self._recorded - {each.slice.cloud_name for each in self._entries.values()}
+        return [each for each in self._all() if each.slice.cloud_name in left_out] if left_out else []
+
+    def _delete_losers(self, patience: float) -> None:
         """It never fails: whatever is left has its short deadline."""
         losers = []
         with suppress(CloudError):
-            losers = [each for each in self._all() if each.is_racing and each.slice.cloud_name not in kept]
+            losers = self._losers()
             for record in losers:
                 self._records.withdraw(record)
         for record in losers:
