@@ -96,7 +96,9 @@ class Slice:
         return Person(str(self.user), self.account)
 
     def belongs_to(self, person: Person) -> bool:
-        """The account decides where there is one on record."""
+        """The account decides where there is one on record. People share service accounts, as on one VM."""
+        if self.account and self.account.endswith(".gserviceaccount.com"):
+            return (self.account, self.user) == (person.account, person.user)
         return self.account == person.account if self.account else self.user == person.user
 
     def has_expired(self, now: float) -> bool:

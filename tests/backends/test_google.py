@@ -1,14 +1,17 @@
 """What a first run meets on Google's side."""
 
+import base64
+
 import pytest
+from google.oauth2.credentials import Credentials
 
 from tests.support.fake_cloud import ZONE, spec
-from tpustack.backends import quota
+from tpustack.backends import google, quota
 from tpustack.backends.base import Rejected
 from tpustack.backends.tpu_api import TpuApi
 from tpustack.catalog import accelerator
 from tpustack.errors import CloudError, NotReady
-from tpustack.model import Slice
+from tpustack.model import Cloud, Slice
 
 
 @pytest.mark.parametrize("may_name_one", [True, False])
@@ -17,6 +20,19 @@ def test_credentials_with_another_quota_project_work(cloud, monkeypatch, may_nam
     cloud.settings.may_use_quota_project = may_name_one
     assert TpuApi(cloud.cloud).requests(ZONE) == []
     assert len(cloud.calls("GET")) == 2 - may_name_one
+
+
+def test_they_still_say_whose_they_are(monkeypatch):
+    def refresh(credentials, _):
+        claims = base64.urlsafe_b64encode(b'{"email": "A@x.org"}').decode()
+        credentials._id_token = f"e30.{claims}.e30"
+
+    login, project = Credentials("token", quota_project_id="another-project"), Cloud("whose-project")
+    monkeypatch.setattr("google.auth.default", lambda **_: (login, None))
+    monkeypatch.setattr(Credentials, "refresh", refresh)
+    google.RestApi(project, "tpu")._session.credentials.refresh(None)
+    assert google.account(project) == "a@x.org"
+    google._default_credentials.cache_clear()
 
 
 def test_a_new_api_and_a_new_account_are_waited_out(cloud):

@@ -80,6 +80,30 @@ def test_two_people_with_one_user_name_are_told_apart_by_their_accounts(cloud, t
     assert cloud.names() == []
 
 
+def test_two_people_with_one_service_account_are_told_apart_by_their_user_names(cloud, team):
+    shared = "team@p.iam.gserviceaccount.com"
+    team.laptop("ann", shared).allocate()
+    assert (team.laptop("bob", shared).release(None), len(cloud.names())) == ([], 1)
+    team.laptop("ann", shared).release(None)
+    assert cloud.names() == []
+
+
+@pytest.mark.parametrize("typed", [None, "train"])
+def test_a_slice_can_be_released_after_the_stack_has_taken_its_name(cloud, team, typed):
+    team.laptop().allocate("train")
+    team.up(train={})
+    team.laptop().release(typed)
+    assert cloud.names() == ["s-train"]
+    with pytest.raises(ConfigError, match="is declared in the stack"):
+        team.laptop().release("train")
+
+
+def test_a_deadline_that_cannot_be_moved_after_the_wait_is_told(cloud, team):
+    cloud.once("POST /tpu", lambda: cloud.fail("POST /cloudscheduler", times=100))
+    (laptop := team.laptop()).allocate()
+    assert "the wait counts against --ttl" in laptop.said[-1]
+
+
 def test_a_record_without_an_account_goes_by_the_user_name(cloud, team):
     team.laptop("ubuntu").allocate()
     team.laptop("ubuntu", "a@x").release(None)

@@ -60,6 +60,9 @@ def test_a_slice_outlives_its_terminal_and_is_released_only_when_its_owner_means
 
     repo.configure(tpuName="inventory")
     assert "not your own ubuntu" in repo.execute("true", "--no-sync").stderr
+    repo.configure(tpuName="ended")
+    assert "not your own ubuntu" in repo.run("release").stderr
+    assert "not your own ubuntu" in repo.run("extend", status=2).stderr
     release = ("release", "--tpu-name", "ubuntu")
     assert "sleep 300" in on_a_terminal(repo, *release, typed="n\n", status=1)
     assert personal(site)

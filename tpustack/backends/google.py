@@ -60,7 +60,7 @@ def account(cloud: Cloud) -> str | None:
     """Whose login this is, once a call has used it. A local cloud goes by gcloud's own variable."""
     if cloud.emulator:
         return os.environ.get("CLOUDSDK_CORE_ACCOUNT", "").lower() or None
-    credentials = _default_credentials()
+    credentials = _default_credentials(cloud.project)
     if token := getattr(credentials, "id_token", None):  # straight from Google, so it needs no check
         return str(jwt.decode(token, verify=False).get("email", "")).lower() or None
     return getattr(credentials, "service_account_email", None)
@@ -77,11 +77,17 @@ def enabling_command(cloud: Cloud, service: str) -> str:
 
 
 @cache
-def _default_credentials() -> Any:
+def _default_credentials(project: str) -> Any:
     try:
-        return google.auth.default(scopes=names.SCOPES)[0]
+        return _billed_to(project, google.auth.default(scopes=names.SCOPES)[0])
     except auth_exceptions.DefaultCredentialsError:
         raise CloudError(f"No Google Cloud credentials were found. {_LOG_IN}") from None
+
+
+def _billed_to(project: str, credentials: Any) -> Any:
+    """gcloud stores whichever project it was last set to, and Google would look for the APIs there."""
+    is_right = getattr(credentials, "quota_project_id", None) in (None, project)
+    return credentials if is_right else credentials.with_quota_project(project)
 
 
 class RestApi:
@@ -92,12 +98,10 @@ class RestApi:
         if cloud.emulator:
             endpoint = Endpoint.of_running(cloud.emulator)
             self._base = f"{endpoint.url}/{service}"
-            credentials = TokenCredentials(endpoint.token).with_quota_project_from_environment()
+            token = TokenCredentials(endpoint.token).with_quota_project_from_environment()
+            credentials = _billed_to(cloud.project, token)
         else:
-            self._base, credentials = f"https://{service}.googleapis.com", _default_credentials()
-        # gcloud stores whichever project it was last set to, and Google would look for the APIs there.
-        if getattr(credentials, "quota_project_id", None) not in (None, cloud.project):
-            credentials = credentials.with_quota_project(cloud.project)
+            self._base, credentials = f"https://{service}.googleapis.com", _default_credentials(cloud.project)
         self._session = AuthorizedSession(credentials)
         self._session.trust_env = not cloud.emulator  # a proxy cannot reach our loopback
 

@@ -147,15 +147,18 @@ def choose(directory: Directory, typed: str | None, *, others_too: bool) -> Slic
         if isinstance(error, ConfigError):
             raise
         stack.report(f"warning: Going by this machine's copy of stack {stack.inventory.stack}. {error}")
-    if typed in stack.inventory.groups:
+    # The stack may have taken the name of an allocation, which then is not among the known ones.
+    slices = {each.name: each for each in directory.refresh()} | stack.known.read()
+    if typed in stack.inventory.groups and typed not in slices:
         raise ConfigError(
             f"{typed} is declared in the stack's config, so it has no deadline, and bills until you remove "
             "it there and run `pulumi up`."
         )
-    directory.refresh()
-    found = (
-        list(filter(None, [stack.known.read().get(names.valid_name(typed))])) if typed else directory.mine()
-    )
+    found = [
+        each
+        for each in slices.values()
+        if (each.name == names.valid_name(typed) if typed else each.belongs_to(stack.known.me))
+    ]
     if len(found) > 1:
         raise ConfigError(
             f"You have several: {', '.join(each.name for each in found)}. Pick one with --tpu-name."

@@ -41,7 +41,8 @@ class Directory:
         def merged(old: dict[str, Slice]) -> dict[str, Slice]:
             # In the order that keeps what was adopted meanwhile, and the keys that a later release has added.
             kept = [each for each in old.values() if not each.allocation_id or each.lent_by in self.silent]
-            return {each.name: each for each in [*live, *kept] if each.name not in stack.inventory.groups}
+            declared = stack.inventory.groups | stack.inventory.pods
+            return {each.name: each for each in [*live, *kept] if each.name not in declared}
 
         self._update(merged)
         return live

@@ -52,12 +52,17 @@ class Selection:
         group = self.directory.resolve(self.name)
         if self.tpu_name in self.stack.inventory.slices:
             self.stack.known.move_on()
-        elif self.name and not self.tpu_name and (mine := self.directory.mine()) and group not in mine:
-            self.report(
-                f"warning: Using {group.name}, because {FILE_NAME} names it, and not your own "
-                f"{mine[0].name}. For that, add --tpu-name {mine[0].name}."
-            )
+        self.warn_if_not_mine(group.name)
         return group
+
+    def warn_if_not_mine(self, name: str | None) -> None:
+        """Where the workspace's file has chosen `name` over the user's own allocation."""
+        mine = [each.name for each in self.directory.mine()] if self.name and not self.tpu_name else []
+        if mine and name not in mine:
+            self.report(
+                f"warning: Using {name}, because {FILE_NAME} names it, and not your own "
+                f"{mine[0]}. For that, add --tpu-name {mine[0]}."
+            )
 
     def reach(self, attempt: Callable[[list[Host]], T], *, await_boot: bool = True) -> T:
         return self.directory.reach(self.group().name, attempt, await_boot=await_boot)

@@ -20,6 +20,7 @@ from tpustack.tasks.lists import listed, one_of
 
 _MINE = "An allocation. Needed only if you have several."
 _API = "tpu or compute-engine. Defaults to tpu, the Cloud TPU API, for the types that it has."
+_ROUNDING_SECONDS = 120
 _BOOT_TIMEOUT_SECONDS = 1800
 
 
@@ -90,6 +91,9 @@ def allocate(
     mine = allocations.allocate(
         directory, name, options, lifetime, patience, lenders, idle_timeout, race=race
     )
+    if mine.tenure == names.PERSONAL and mine.deadline:
+        left = int(mine.deadline - selection.stack.known.now())
+        lifetime = lifetime if left > lifetime - _ROUNDING_SECONDS else left  # if it could not be moved
     try:
         try:
             prepare(selection, mine, _BOOT_TIMEOUT_SECONDS, with_sync=sync, with_setup=setup_env)
@@ -124,7 +128,9 @@ def release(
 
     selection = select(stack, tpu_name)
     name = selection.name and names.valid_name(selection.name)
-    if chosen := allocations.choose(selection.directory, selection.name, others_too=force):
+    chosen = allocations.choose(selection.directory, selection.name, others_too=force)
+    selection.warn_if_not_mine(name)
+    if chosen:
         if sys.stdin and sys.stdin.isatty() and not yes:
             _ask_if_in_use(selection, chosen)
         console.say(allocations.release(selection.directory, chosen, selection.workspace.stop_grace))
@@ -143,10 +149,14 @@ def extend(stack: str | None = None, tpu_name: str | None = None, ttl: str = "8h
     directory, known = selection.directory, selection.stack.known
     if declared := selection.stack.inventory.slices.get(str(selection.name)):
         directory.tenure(declared).refuse_to_extend_flex_start()
-    if not (chosen := allocations.choose(directory, selection.name, others_too=True)):
+    chosen = allocations.choose(directory, selection.name, others_too=True)
+    selection.warn_if_not_mine(chosen.name if chosen else selection.name)
+    if not chosen:
         directory.raise_if_expired(selection.name)
         raise ConfigError("There is no such allocation. Run `tpustack allocate`.")
-    known.add(extended := directory.tenure(chosen).extend(lifetime))
+    extended = directory.tenure(chosen).extend(lifetime)
+    if chosen.name in known.read():  # or else the stack has taken its name
+        known.add(extended)
     whose = "" if chosen.belongs_to(known.me) else f", which is {chosen.owner}'s,"
     until = time.strftime("%F %R %Z", time.localtime(extended.deadline))
     console.say(f"Slice {chosen.name}{whose} now lasts until {until}.")

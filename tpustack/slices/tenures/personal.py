@@ -74,8 +74,10 @@ class Personal(Tenure):
         """Returns once the slice is granted. If it fails or is interrupted, it releases what it asked for."""
         try:
             self._obtain([], choices, ttl, timeout)
-            with suppress(CloudError):  # the slice matters more than the time that it spent in the queue
+            try:
                 self._last_for(ttl)
+            except CloudError as error:  # the slice matters more than the time that it spent in the queue
+                self._report(f"warning: {error} So the wait counts against --ttl. Run `tpustack extend`.")
             return self.group
         except TerminalClosed:
             if (request := self.group.cloud_name and self.request()) and request.phase.is_granted:
@@ -248,7 +250,7 @@ class Personal(Tenure):
         raise self._called_off()
 
     def _renew_while_waiting(self, ttl: int) -> None:
-        """The wait may be longer than `ttl`, which counts from the grant. `heal` has none: it renews nothing."""
+        """The wait may be longer than `ttl`, which counts from the grant. A `heal` has no `ttl`."""
         if ttl and self.group.deadline and self.group.deadline - google.now() < ttl / 2:
             with suppress(CloudError):
                 self._last_for(ttl)
