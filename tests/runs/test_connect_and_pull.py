@@ -95,6 +95,17 @@ def test_pull_keeps_both_versions_of_what_is_not_committed_or_pulled(repo):
     assert [found[name] for name in ("edited", "committed", "folder/x", "log")] == [b"host"] * 3 + [b"longer"]
 
 
+def test_pull_keeps_what_a_filter_has_left_out_of_the_commit(repo):
+    repo.git("config", "filter.strip.clean", "sed /output/d")
+    repo.write(".gitattributes", "notebook filter=strip\n")
+    repo.write("notebook", "code\noutput\n")
+    repo.git("add", "--all")
+    repo.git("commit", "--message", "first")
+    repo.execute("echo host >notebook")
+    repo.run("pull", "--to", ".", "notebook")
+    assert (repo.root / "notebook.local-1").read_text() == "code\noutput\n"
+
+
 def test_a_jobs_output_is_pulled_from_its_bucket(cloud, tmp_path):
     cloud.settings.bucket_locations["outputs"], cloud.settings.page_size = "US-EAST5", 2
     inside = {"a b/%2F?.npz": b"\xff" * 3_000_000, "empty": b"", "folder/": b"", "../escaped": b"x"}

@@ -33,8 +33,12 @@ def test_a_bare_jax_initialize_finds_just_the_hosts_of_the_run(repo, name, worke
     assert found == [f"{index} of {count}" for index in range(count)]
 
 
-def test_a_folder_with_no_git_syncs_and_honours_gitignore(repo):
+@pytest.mark.parametrize("is_among_dotfiles", [False, True])
+def test_a_folder_with_no_git_syncs_and_honours_gitignore(repo, is_among_dotfiles):
     shutil.rmtree(repo.root / ".git")
+    if is_among_dotfiles:
+        repo.git("init", "..")
+        repo.write("../.gitignore", "*")
     for name, content in {
         ".gitignore": "__pycache__/\n*.bin",
         "a/.gitignore": "b",

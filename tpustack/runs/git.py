@@ -29,19 +29,23 @@ def start(folder: str | Path, *arguments: str) -> subprocess.Popen[bytes]:
 
 def options_without_a_repository(folder: Path) -> list[str]:
     """A plain folder borrows an empty repository, so that git still reads its .gitignore files."""
-    if paths.nearest(folder, ".git"):
+    if (folder / ".git").exists() or (paths.nearest(folder, ".git") and not _is_ignored(folder)):
         return []
     if not ((empty := paths.state_dir("empty.git")) / "HEAD").exists():
         start(empty, "init", "--quiet", "--bare").communicate()
     return [f"--git-dir={empty}", "--work-tree=."]
 
 
+def _is_ignored(folder: Path) -> bool:
+    """As every project is, by a repository of dotfiles in the home folder."""
+    return bool(start(folder.parent, "check-ignore", "--", f"./{folder.name}").communicate()[0])
+
+
 def is_committed(file: Path) -> bool:
-    """Whether the last commit holds it as it is now."""
+    """Whether the last commit holds it as it is now. A filter, such as nbstripout, would hide a part."""
     committed = start(file.parent, "rev-parse", "--verify", f"HEAD:./{file.name}").communicate()[0]
-    return (
-        bool(committed) and committed == start(file.parent, "hash-object", "--", file.name).communicate()[0]
-    )
+    present = start(file.parent, "hash-object", "--no-filters", "--", file.name).communicate()[0]
+    return bool(committed) and committed == present
 
 
 def start_listing(folder: str | Path) -> subprocess.Popen[bytes]:
