@@ -3,6 +3,7 @@
 import os
 import pty
 import subprocess
+import sys
 import termios
 import time
 
@@ -123,3 +124,30 @@ def test_no_line_or_drawing_is_lost_however_it_arrives(pieces):
     assert set(wanted) <= set(printed)
     if "\r" not in "".join(pieces):
         assert printed == wanted
+
+
+def test_what_a_tee_still_holds_at_the_end_is_not_lost(repo):
+    printed = repo.execute("exec > >(sleep 0.1; tee log); seq 10000; sleep 1000 &").stdout
+    assert printed.split() == [*map(str, range(1, 10001))]
+
+
+def test_leftovers_wait_for_a_stalled_reader_but_not_for_ever():
+    script = """
+import os, sys, threading, time
+from tpustack.runner import processes, run, tpu_lock
+class Link:
+    def tell(self, op, data=b"", **_):
+        time.sleep(stalls.pop() if data and stalls else 0)
+        sys.stdout.buffer.write(data)
+stalls = [1.5]
+processes.become_subreaper()
+record = {"id": "a", "command": sys.argv[1], "detached": False, "workers": [0]}
+request = dict(record=record, worker=0, terminal=None, stdin=False, cwd="/", grace=1, env=dict(os.environ))
+run.Run(request, Link(), tpu_lock.TpuLock(), None).supervisor.join()
+"""
+
+    def output(command):
+        return subprocess.check_output([sys.executable, "-c", script, command], timeout=60)
+
+    assert len(output("exec > >(cat); echo; sleep 0.1; head -c 120000 /dev/zero")) == 120001
+    assert output("yes &").startswith(b"y\n")

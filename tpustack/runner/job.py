@@ -14,9 +14,11 @@ from . import processes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _MARK = b"\0tpustack\0"
+_DRAINING_LOOKS, _SECONDS_BETWEEN_LOOKS = 100, 0.005
 
 
 class LoginEnvironment:
@@ -67,6 +69,7 @@ class Job:
         self._kill_at: float | None = None
         self._exited = threading.Event()
         self._gone = threading.Event()
+        self._is_stopping = False
         self.stopped_by: str | None = None
         self._process = subprocess.Popen(
             ["bash", "-c", request["record"]["command"]],
@@ -80,7 +83,7 @@ class Job:
             preexec_fn=_take_terminal if os.isatty(streams[1]) else None,
         )
 
-    def wait(self) -> int:
+    def wait(self, is_output_backed_up: Callable[[], bool]) -> int:
         """The status as a shell gives it. Whatever outlives the command is ended first."""
         pid, status = os.waitpid(-1, 0)
         while pid != self._process.pid:
@@ -88,6 +91,10 @@ class Job:
         code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         self._process.returncode = code
         self._exited.set()
+        looks = 0  # a `tee` may still be passing output on, at the pace of whoever reads it
+        while looks < _DRAINING_LOOKS and not self._is_stopping and processes.reap_children():
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            looks += not is_output_backed_up()
         if processes.reap_children():
             processes.outwait_descendants(self._ask_to_end())
         self._gone.set()
@@ -95,6 +102,7 @@ class Job:
 
     def stop(self, by: str) -> None:
         """Returns once everything is gone. Another thread must be in `wait`."""
+        self._is_stopping = True
         if not self._exited.is_set():
             self.stopped_by = self.stopped_by or by
             if not self._exited.wait(self._ask_to_end() - time.monotonic()):

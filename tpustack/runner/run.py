@@ -19,12 +19,17 @@ if TYPE_CHECKING:
 
     from .link import Link, Message
 
+_MOST_DRAINED_BYTES = 1024 * 1024  # more than pipes hold, so what writes more is not merely passing it on
+
 
 class Run:
     def __init__(self, request: Message, link: Link, lock: tpu_lock.TpuLock, keeping: socket | None) -> None:
         self._link, self._lock, self._keeping = link, lock, keeping
         self._input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._terminal: int | None = None
+        self._sending: set[str] = set()  # the streams that wait for the link
+        self._sent = 0
+        self._draining_limit = 0
         self.ended = threading.Event()  # nothing is left of it, and its record says so
         record = request["record"]
         self.is_independent = record["detached"] and len(record["workers"]) == 1
@@ -69,7 +74,7 @@ class Run:
 
     def _supervise(self, outputs: dict[str, int]) -> None:
         pumps = [in_background(self._pump, stream, descriptor) for stream, descriptor in outputs.items()]
-        status = self._job.wait()
+        status = self._job.wait(self._is_backed_up)
         if self._lock.descriptors:
             tpu_lock.tidy_up()
         self._lock.release()
@@ -86,11 +91,19 @@ class Run:
         self._link.tell("exit", status=status, stopped_by=self._job.stopped_by)
         self.entry.close()
 
+    def _is_backed_up(self) -> bool:
+        """Asked only after the command has exited."""
+        self._draining_limit = self._draining_limit or self._sent + _MOST_DRAINED_BYTES
+        return bool(self._sending) and self._sent < self._draining_limit
+
     def _pump(self, stream: str, descriptor: int) -> None:
         try:
             for data in iter(lambda: os.read(descriptor, CHUNK_BYTES), b""):
                 self.entry.log(data)
+                self._sending.add(stream)
                 self._link.tell(stream, data)
+                self._sending.discard(stream)
+                self._sent += len(data)
         except OSError:  # how a terminal says that it is closed
             pass
 
