@@ -111,13 +111,19 @@ def publish(report: dict[str, object]) -> None:
 
 def main() -> None:
     is_head, last_busy = 'RAY_ROLE="head"' in read(ROOT + "/etc/tpustack/ray.env"), time.time()
+    idle = 0.0
     while True:
+        reported = idle
         for _ in range(LOOKS_PER_REPORT):
             time.sleep(LOOK_SECONDS)
             processes = Processes()
             if any(map(processes.is_plain_job, processes.names)) if is_head else is_busy(processes):
                 last_busy = time.time()
-        idle = max(time.time() - max(last_busy, 0 if is_head else last_run()), 0)
+            idle = max(time.time() - max(last_busy, 0 if is_head else last_run()), 0)
+            if (
+                idle < reported - LOOKS_PER_REPORT * LOOK_SECONDS
+            ):  # or the watchdog might act on the last report
+                break
         publish({"at": time.time(), "idle": idle, "wanted": wanted_slices(processes) if is_head else []})
 
 

@@ -84,6 +84,15 @@ class Entry:
             os.close(descriptor)
 
 
+def note_use() -> None:
+    """A host counts as idle from the last change to this folder. A sync or a pull is a use, as a run is."""
+    try:
+        os.makedirs(_in_home(layout.ATTACHED_RUNS), exist_ok=True)
+        os.utime(_in_home(layout.ATTACHED_RUNS))
+    except OSError:
+        return
+
+
 def folders(*kinds: str) -> list[str]:
     """This account's, oldest first."""
     parents = [_in_home(kind) for kind in kinds or (layout.DETACHED_RUNS, layout.ATTACHED_RUNS)]

@@ -136,6 +136,7 @@ class _Sender(io.BytesIO):
         self._channel = channel
 
     def write(self, data: Any) -> int:
+        history.note_use()
         self._channel.send("out", bytes(data))
         return len(data)
 

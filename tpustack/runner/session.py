@@ -9,7 +9,7 @@ import signal
 import time
 import zlib
 
-from . import layout, lease, processes, tpu_lock
+from . import history, layout, lease, processes, tpu_lock
 from .job import LoginEnvironment
 from .mirror import Mirror, choose_folder
 from .run import Run
@@ -175,6 +175,7 @@ class Session:
 
     def on_files(self, message: Message) -> None:
         assert self._mirror
+        history.note_use()
         for piece in marshal.loads(zlib.decompress(message["data"])):
             self._mirror.receive(*piece)
 
