@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.declared import Declared, shipped
-from tests.support.fake_cloud import ZONE, kill, spec
+from tests.support.fake_cloud import ZONE, Killed, kill, spec
 from tests.support.team import HOUR, Team
 from tpustack.errors import ConfigError, SliceLost
 from tpustack.slices import allocations
@@ -85,6 +85,20 @@ def test_it_stops_at_what_cannot_pass_until_someone_heals(cloud, weather, edits,
     team.laptop().heal("dev")
     team.watchdog.run_for(60)
     cloud.preempt()
+    team.watchdog.run_for(60)
+    assert states(cloud) == {"s-dev": "ACTIVE"}
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_a_heal_that_is_cut_short_leaves_the_slice_to_the_watchdog(cloud, has_run):
+    team = team_with(cloud, dev=RECOVER)
+    team.watchdog.run_for(60 * has_run)
+    cloud.preempt()
+    cloud.settle()
+    cloud.once(CREATE, kill)
+    with pytest.raises(Killed):
+        team.laptop().heal("dev")
+    assert cloud.names() == []
     team.watchdog.run_for(60)
     assert states(cloud) == {"s-dev": "ACTIVE"}
 

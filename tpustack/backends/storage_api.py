@@ -30,8 +30,14 @@ class Bucket(RestApi):
             what, "GET", self._path(name), params={"alt": "media"}
         )
 
-    def write(self, name: str, content: Json) -> None:
+    def generation(self, name: str) -> str:
+        """Each write changes it. It is 0 while there is no such object."""
+        found = self.find(f"read gs://{self._name}/{name}", "GET", self._path(name))
+        return str(found["generation"]) if found else "0"
+
+    def write(self, name: str, content: Json, if_generation: str | None = None) -> None:
         query = {"uploadType": "media", "name": name}
+        query |= {"ifGenerationMatch": if_generation} if if_generation else {}
         self.call(
             f"write gs://{self._name}/{name}", "POST", "/upload" + self._objects, params=query, json=content
         )

@@ -13,6 +13,7 @@ from tpustack.model import Cloud
 from tpustack.slices import watchdog_files as files
 
 _SILENT_SECONDS = 5 * files.EVERY_SECONDS
+_NOTING_SECONDS = 20  # an execution that has nothing to do is quicker
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,18 @@ class Store:
         held = self._state().get("lease", 0)
         for _ in clock.attempts(files.LEASE_SECONDS, longest_pause=3) if held else ():
             if google.now() > held or self._state().get("lease") != held:
+                return
+
+    def note_preemption(self, name: str) -> None:
+        """For whoever deletes a dead request that the watchdog has not seen, and so would never replace."""
+        for _ in clock.attempts(_NOTING_SECONDS, longest_pause=3):
+            generation, state = self._bucket.generation(files.STATE), self._state() or files.first_state()
+            stored = self._bucket.read(files.REQUESTS + name)
+            if not stored or state["notes"].get(name, {}).get("mode"):
+                return
+            if state["lease"] <= google.now():
+                state["notes"][name] = {"token": stored["token"], "mode": files.RECOVERING, "notBefore": 0}
+                self._bucket.write(files.STATE, state, if_generation=generation)
                 return
 
     def activity(self) -> Activity:

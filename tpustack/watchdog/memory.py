@@ -18,8 +18,7 @@ class Memory:
         self._google, self._objects = google, f"/storage/v1/b/{bucket}/o"
         described = google.find("storage", f"{self._objects}/{files.STATE}")
         self._generation, self._written = described["generation"] if described else "0", -1.0
-        empty: Json = {"version": files.VERSION, "lease": 0, "notes": {}, "events": []}
-        self.state: Json = (described and self._read(files.STATE)) or empty
+        self.state: Json = (described and self._read(files.STATE)) or files.first_state()
         self.notes: dict[str, Json] = self.state["notes"]
 
     def take_lease(self) -> bool:

@@ -1,8 +1,10 @@
 """A slice in the stack's config. Pulumi makes and deletes it."""
 
+from contextlib import suppress
+
 from tpustack import clock, names
-from tpustack.backends.base import SliceSpec
-from tpustack.errors import ConfigError, SliceLost
+from tpustack.backends.base import Phase, SliceSpec
+from tpustack.errors import CloudError, ConfigError, SliceLost
 from tpustack.slices.gate import Gate
 from tpustack.slices.requests import request_slice
 from tpustack.slices.tenures.base import Tenure
@@ -49,6 +51,10 @@ class Declared(Tenure):
         request = self.backend.get(spec.zone, spec.name)
         if request and not request.phase.is_dead and request.owner in (None, spec.owner):
             return False
+        bucket = self.stack.inventory.watchdog_bucket
+        if bucket and self.group.recover and request and request.phase is Phase.PREEMPTED:
+            with suppress(CloudError):  # the note matters only if this heal fails
+                Store(self.stack.inventory.cloud, bucket).note_preemption(spec.name)
         gate = Gate(self.backend, spec.owner, self.stack.report)
         gate.delete(Order(spec.zone, spec.name, Why.DEAD, on_record=True))
         spec = self._as_declared()
