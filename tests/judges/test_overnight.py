@@ -15,6 +15,7 @@ from tests.support.site import read_until
 from tests.support.tools import eventually, is_alive
 from tpustack.localcloud.control import Simulator
 from tpustack.model import Cloud
+from tpustack.state import cache
 
 SLICES = {
     "dev": {"type": "v5p-16", "capacity": "spot", "recover": True},
@@ -130,6 +131,14 @@ def test_failures_and_time_have_their_own_limits(repo):
         (2, 0),
         (1, 0),
     ]
+
+
+def test_a_job_for_a_type_that_its_slice_no_longer_has_ends_at_once(project, repo):
+    (cached,) = project.state.rglob(cache.INVENTORY)
+    cached.write_text(cached.read_text().replace("v5p-16", "v5p-32"))  # from before a colleague's edit
+    assert "Slice dev is no longer a v5p-32" in log_at_the_end(repo, submit(repo, "--", "true", on="dev"), 1)
+    assert state_of(repo, "dev")
+    assert "v5p-32" not in cached.read_text()
 
 
 def test_a_failure_just_before_the_loss_shows_is_a_preemption(project, repo, tmp_path):

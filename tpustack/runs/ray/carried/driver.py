@@ -17,7 +17,7 @@ from tpustack.runner import layout
 from tpustack.runs.ray.carried import turns
 from tpustack.runs.ray.carried.attempt import TIMED_OUT_STATUS, Attempt, Lost
 from tpustack.runs.ray.carried.host import FIRST_ADDRESS, read_job
-from tpustack.runs.ray.carried.nodes import Json, find_hosts
+from tpustack.runs.ray.carried.nodes import Json, find_hosts, has_another_type
 
 PREEMPTED_STATUS = 76
 _PATIENCE_FOR_ONE_SLICE_SECONDS = 900  # then the job asks for every slice that would do
@@ -121,11 +121,23 @@ class Driver:
                 if claim.holds in self._slices or (at < mine and self._slices.keys() & set(claim.slices))
             ]
             self._publish(wants=[], waitingFor=f"its turn, after {', '.join(ahead)}")
+        elif name not in present and has_another_type(self._slices[name], self._job["type"]):
+            self._rule_out(name)
         elif name not in present:
             wants = absent if waited > _PATIENCE_FOR_ONE_SLICE_SECONDS else [name]
             why = "which is not in Ray now: it may be queued, starting, preempted, given back or leased"
             self._publish(wants=wants, waitingFor=f"slice {self._slices[name]['name']}, {why}")
         return name, present
+
+    def _rule_out(self, name: str) -> None:
+        """Waiting for it would keep it billing, and every later job from it."""
+        _say(f"Slice {self._slices.pop(name)['name']} is no longer a {self._job['type']}.")
+        if not self._slices:
+            _say(
+                "The job ends here. Run `tpustack status` to see the slices as they are, and submit it again."
+            )
+            sys.exit(1)
+        self._publish(slices=[each for each in self._state["slices"] if each != name])
 
     def _present(self, held: dict[str, str]) -> dict[str, list[Json]]:
         found = {

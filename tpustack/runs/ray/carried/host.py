@@ -12,12 +12,13 @@ import subprocess
 import sys
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tpustack.runner import layout
+from tpustack.runner import layout, processes
 from tpustack.runner.link import Link
-from tpustack.runner.wire import in_background
+from tpustack.runner.wire import Refusal, in_background
 
 Json = dict[str, Any]
 
@@ -53,6 +54,7 @@ class Host:
         self._folder = Path.home() / self._job["folder"]
         self._inbox: queue.Queue[Json] = queue.Queue(64)
         self._setup_key: str | None = None
+        self._mark = ""  # by which the processes of the last command are found
         self._runner = subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START_RUNNER, ROOT],
             stdin=subprocess.PIPE,
@@ -109,6 +111,8 @@ class Host:
                 message = self._inbox.get(timeout=0.02 if output else 0.5)
                 output += message["data"]
                 if message["op"] == "error":
+                    with suppress(Refusal):  # the command of a killed runner would keep the TPU
+                        processes.end(processes.marked(self._mark), self._job["grace"])
                     return output + f"\ntpustack: {message['message']}\n".encode(), 1
                 if message["op"] == "exit":
                     status = message["status"] or int(bool(message["stopped_by"]))
@@ -146,6 +150,7 @@ class Host:
 
     def _run(self, command: str, cwd: str, placement: dict[str, str]) -> None:
         record = {"id": os.urandom(4).hex(), "command": command, "detached": False, "workers": [self._worker]}
+        self._mark = f"{record['id']}.{self._worker}"
         self._link.send(
             "run",
             record=record,

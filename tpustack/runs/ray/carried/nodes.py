@@ -28,6 +28,17 @@ def find_hosts(slice_: Json, type_: str) -> list[Json] | None:
     return [there[place] for place in wanted] if len(there) == len(wanted) else None
 
 
+def has_another_type(slice_: Json, type_: str) -> bool:
+    """Someone has changed it in the stack since the job's client last looked."""
+    others = [
+        node
+        for node in ray.nodes()
+        if node["Alive"] and _place(node)[0] in slice_["parts"]
+        if node["Labels"].get("ray.io/tpu-pod-type") != type_
+    ]
+    return any(_probe(others))
+
+
 def is_any_lost(nodes: list[Json]) -> bool:
     for _ in range(_TRIES):
         if all(_probe(nodes)):
