@@ -22,6 +22,7 @@ SHORT_FLAGS = {
 }
 # The shared flags that take a value.
 _BEFORE_THE_TASK = ("--stack", "-s", "--tpu-name", "--worker", "--env", "-e")
+_OURS_AFTER_A_COMMAND = ("--stack", "--tpu-name", "--worker")
 _HELP = ("--help", "-h")
 _JOB_ID = r"job-[0-9a-f]{8}|raysubmit_\w+"
 _FOR_A_JOB = {"logs": "job-logs", "stop": "job-stop"}
@@ -58,13 +59,14 @@ def spellings(task: Definition) -> dict[str, tuple[str, bool]]:
 class _Parser:
     def __init__(self, words: list[str], tail: list[str]) -> None:
         self._words, self._tail, self._at = words, tail, 0
+        self._given: set[str] = set()
 
     def calls(self) -> list[Call]:
         words = self._words
         if not words or words[0] in ("help", "--list", "-l") or any(self._asks_for_help()):
             raise Help(next(filter(None, (find(word) for word in words if not word.startswith("-"))), None))
         while self._at < len(words) and words[self._at].startswith("-"):
-            self._at += 2 if words[self._at] in _BEFORE_THE_TASK else 1
+            self._at += 2 if self._has_a_value(self._at) else 1
         shared, found = self._at, list[Call]()
         if shared >= len(words):
             raise self._mistake("This names no task.", ["--help"], with_tail=False)
@@ -73,6 +75,16 @@ class _Parser:
         if self._tail[1:] and not {"cmd", "path"} & found[-1][0].defaults.keys():
             raise self._mistake(f"This task does not use {self._tail[1]!r}.", words, with_tail=False)
         return found
+
+    def _has_a_value(self, at: int) -> bool:
+        """For a flag before the task, where it is not yet known whose flag it is."""
+        if (flag := self._words[at]) in _BEFORE_THE_TASK:
+            return True
+        defaults = [
+            task.defaults[spellings(task)[flag][0]] for task in definitions() if flag in spellings(task)
+        ]
+        may_have_one = not all(isinstance(each, bool) for each in defaults)
+        return may_have_one and not any(map(find, self._words[at + 1 : at + 2]))
 
     def _asks_for_help(self) -> Iterator[bool]:
         for before, word in zip(["", *self._words], self._words, strict=False):
@@ -94,8 +106,10 @@ class _Parser:
     def _call(self, task: Definition, shared: int) -> Call:
         arguments: dict[str, Any] = {name: [] for name in LIST_FLAGS if name in task.defaults}
         after_its_name, self._at = self._at, 0
+        self._given.clear()
         while self._at < shared:
             self._flag(task, arguments)
+        self._given.clear()  # a task's own flag wins over a shared one
         self._at, typed = after_its_name, {word.partition("=")[0] for word in [*self._words, *self._tail[:1]]}
         positional = None if typed & {*task.unless} else task.positional
         while self._at < len(self._words):
@@ -108,27 +122,37 @@ class _Parser:
             elif positional and positional not in arguments:
                 self._take(task, arguments, positional, positional.upper(), word)
                 self._at += 1
-            elif "cmd" in task.defaults and "cmd" not in arguments and not self._tail:
-                corrected = [*self._words[: self._at], "--", *self._words[self._at :]]
-                if " " in word and self._at + 1 == len(self._words):
-                    corrected[self._at] = "--cmd"
-                raise self._mistake(
-                    f"This task does not use {word!r}. The command goes after `{corrected[self._at]}`.",
-                    corrected,
-                )
+            elif "cmd" in task.defaults and "cmd" not in arguments and not self._tail_is_a_command:
+                self._refuse_command(word)
             elif find(word) and task.name not in NOTHING_FOLLOWS:
                 break
             else:
                 flag = _flag_for(task, word, arguments)
-                raise self._mistake(
-                    f"This task does not use {word!r}.", self._with(self._at, *([flag, word] if flag else []))
-                )
+                corrected = self._with(self._at, *([flag, word] if flag else []))
+                if word.lower() in ("false", "no"):  # the switch alone would mean the opposite
+                    corrected = [task.name, "--help"]
+                raise self._mistake(f"This task does not use {word!r}.", corrected)
         if positional and positional not in arguments and not task.is_positional_optional:
             label = positional.upper()
             raise self._mistake(
                 f"{task.name} needs its {label}. {task.help[positional]}", [*self._words, label]
             )
         return task, arguments
+
+    @property
+    def _tail_is_a_command(self) -> bool:
+        return bool(self._tail[1:]) and not self._tail[1].startswith("-")
+
+    def _refuse_command(self, word: str) -> NoReturn:
+        ours, command = self._words[: self._at], self._words[self._at :]
+        while len(command) > 2 and command[-2] in _OURS_AFTER_A_COMMAND:
+            ours, command = ours + command[-2:], command[:-2]
+        before = "--cmd" if " " in word and len(command) == 1 and not self._tail else "--"
+        raise self._mistake(
+            f"This task does not use {word!r}. The command goes after `{before}`.",
+            [*ours, before, *command, *self._tail[1:]],
+            with_tail=False,
+        )
 
     def _flag(self, task: Definition, arguments: dict[str, Any]) -> None:
         at, word, known = self._at, self._words[self._at], spellings(task)
@@ -159,6 +183,10 @@ class _Parser:
     def _take(self, task: Definition, arguments: dict[str, Any], name: str, label: str, value: str) -> None:
         if problem := value_problem(name, label, value):
             raise self._mistake(problem, [task.name, "--help"], with_tail=False)
+        if name in self._given and name not in LIST_FLAGS and value != arguments[name]:
+            problem = f"{label} takes one value, and this gives both {arguments[name]!r} and {value!r}."
+            raise self._mistake(problem, [task.name, "--help"], with_tail=False)
+        self._given.add(name)
         arguments[name] = [*arguments[name], value] if name in LIST_FLAGS else value
 
     def _refuse_flag(self, task: Definition, at: int, flag: str, rest: str) -> NoReturn:
@@ -170,8 +198,11 @@ class _Parser:
                 self._with(at, "--force"),
             )
         typed = "--" + flag.lstrip("-").lower().replace("_", "-")
+        if flag in ("-d", "--detach") and "--no-wait" in long_flags:
+            typed = "--no-wait"
         containing = [each for each in long_flags if len(typed) > 4 and (typed[2:] in each or each in typed)]
-        if close := difflib.get_close_matches(typed, long_flags, n=1, cutoff=0.75) or containing:
+        alike = difflib.get_close_matches(typed, long_flags, n=1, cutoff=0.75) if len(typed) > 3 else []
+        if close := alike or containing:
             raise self._mistake(f"{problem} Did you mean {close[0]}?", self._with(at, close[0] + rest))
         raise self._mistake(problem, [task.name, "--help"], with_tail=False)
 
@@ -189,6 +220,8 @@ class _Parser:
 
 def _flag_for(task: Definition, word: str, given: dict[str, Any]) -> str | None:
     """The flag that a stray word most likely lacks."""
+    if word.lower() in ("true", "yes"):  # meant for the switch before it
+        return None
     patterns = {
         "run": "[0-9a-f]{8}",
         "worker": r"all|[\d,-]+",
