@@ -315,3 +315,12 @@ def test_flex_start_tpu7x_pools_share_one_workload_policy_and_start_empty():
     autopilot = Declared(gke_config(mode="autopilot", rayClusters={"dev": flex}))
     selector = worker_group(autopilot.one(":RayCluster"))["template"]["spec"]["nodeSelector"]
     assert selector["cloud.google.com/placement-policy-name"] == autopilot.one(":ResourcePolicy")["name"]
+
+
+def test_preview_counts_what_the_autoscaler_may_start():
+    grows, pools = {"type": "v6e-16", "count": 2, "minCount": 0}, {"p": {"type": "v6e-16", "count": 2}}
+    job = what_will_start(gke_config(pools, rayJobs={"a": {**grows, "entrypoint": "true"}}))
+    assert "start 32 chips, for up to $86.40 an hour" in job
+    assert "in use, the stack costs up to $87." in what_will_start(
+        gke_config(pools, rayClusters={"a": grows})
+    )

@@ -106,6 +106,7 @@ def test_a_job_that_asks_ray_for_a_slice_wakes_the_group_which_then_shrinks_agai
     research.run("wait", "--timeout", "3m")
     assert workers(kubernetes) == {}
     assert "has no workers now" in research.run("pull", "x", status=76).stderr
+    assert "has no workers now" in research.run("sync", "--dry", status=76).stderr
     research.write("whole_slice.py", WHOLE_SLICE)
     assert "hosts ['0', '1']" in research.run("submit", "--", "python", "whole_slice.py").stdout
     assert json.loads(research.run("jobs", "--json").stdout)[0]["status"] == "SUCCEEDED"

@@ -80,14 +80,17 @@ def total(lines: list[Line], *, busy: bool) -> float:
 
 
 def what_will_start(config: StackConfig) -> str:
-    text = f"Once it is up, this stack costs up to ${total(estimate(config), busy=False):.2f} an hour."
+    idle, busy = (total(estimate(config), busy=each) for each in (False, True))
+    text = f"Once it is up, this stack costs up to ${idle:.2f} an hour."
     if (gke := config.gke) and gke.ray_jobs:
         zone, jobs = config.zone_of(gke), gke.ray_jobs.values()
-        chips = sum(job.type.chips * job.first_count for job in jobs)
-        price = sum(prices.of_slice(job.type, zone, job.capacity) * job.first_count for job in jobs)
+        chips = sum(job.type.chips * job.count for job in jobs)
+        price = sum(prices.of_slice(job.type, zone, job.capacity) * job.count for job in jobs)
         text += (
             f" Its RayJobs start {count(chips, 'chip')}, for up to ${price:.2f} an hour more while they run."
         )
+    if busy > idle:
+        text += f" With all of its TPUs in use, the stack costs up to ${busy:.2f} an hour."
     return f"{text} Those are list prices. `tpustack cost` has the details."
 
 

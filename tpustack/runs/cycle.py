@@ -67,7 +67,9 @@ def sync(selection: Selection, *, dry: bool = False, force: bool = False) -> dic
             relay.keep_for_next_run()
         return plans
 
-    return selection.reach(attempt)
+    return selection.reach(
+        attempt, await_boot=not (dry and selection.directory.resolve(selection.name).is_pods)
+    )
 
 
 def execute(
