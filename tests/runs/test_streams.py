@@ -1,5 +1,6 @@
 """A command's input and output, whatever they are connected to."""
 
+import json
 import os
 import pty
 import subprocess
@@ -131,9 +132,10 @@ def test_what_a_tee_still_holds_at_the_end_is_not_lost(repo):
     assert printed.split() == [*map(str, range(1, 10001))]
 
 
-def test_leftovers_wait_for_a_stalled_reader_but_not_for_ever():
+@pytest.mark.parametrize("terminal", [None, (24, 80)])
+def test_leftovers_wait_for_a_stalled_reader_but_not_for_ever(terminal):
     script = """
-import os, sys, threading, time
+import json, os, sys, time
 from tpustack.runner import processes, run, tpu_lock
 class Link:
     def tell(self, op, data=b"", **_):
@@ -142,12 +144,14 @@ class Link:
 stalls = [1.5]
 processes.become_subreaper()
 record = {"id": "a", "command": sys.argv[1], "detached": False, "workers": [0]}
-request = dict(record=record, worker=0, terminal=None, stdin=False, cwd="/", grace=1, env=dict(os.environ))
-run.Run(request, Link(), tpu_lock.TpuLock(), None).supervisor.join()
+request = dict(record=record, worker=0, stdin=False, cwd="/", grace=1, env=dict(os.environ))
+run.Run({**request, "terminal": json.loads(sys.argv[2])}, Link(), tpu_lock.TpuLock(), None).supervisor.join()
 """
 
     def output(command):
-        return subprocess.check_output([sys.executable, "-c", script, command], timeout=60)
+        return subprocess.check_output(
+            [sys.executable, "-c", script, command, json.dumps(terminal)], timeout=60
+        )
 
-    assert len(output("exec > >(cat); echo; sleep 0.1; head -c 120000 /dev/zero")) == 120001
-    assert output("yes &").startswith(b"y\n")
+    assert output("exec > >(cat); echo; sleep 0.1; head -c 120000 /dev/zero").count(0) == 120000
+    assert output("yes &").startswith(b"y")

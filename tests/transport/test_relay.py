@@ -6,7 +6,8 @@ import socket
 import ssl
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+import threading
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psutil
 import pytest
@@ -21,6 +22,7 @@ from tpustack.runner import tls
 from tpustack.runner.wire import frame
 from tpustack.runs import cycle
 from tpustack.runs.sync import Syncer
+from tpustack.transport import paramiko_ssh
 from tpustack.transport.session_key import make_session_key
 
 ALL = ("--tpu-name", "four", "--worker", "all")
@@ -187,3 +189,26 @@ def test_a_frozen_ssh_master_is_left_behind(repo, site, task):
     with frozen(master := master_pid(site, "four")):
         assert repo.run(*task).stdout.count("ran") == (4 if task[0] == "execute" else 0)
         assert master_pid(site, "four") != master
+
+
+def test_following_a_log_outlasts_its_silence_but_not_a_frozen_link(site, repo, monkeypatch):
+    def runners():
+        return {
+            each.pid
+            for each in psutil.process_iter(["environ", "cmdline"])
+            if (each.info["environ"] or {}).get("TPUSTACK_ROOT") == str(site.roots("one")[0])
+            if "tpustack_runner" in " ".join(each.info["cmdline"] or [])
+        }
+
+    def follow(session):
+        session.ask("boot")
+        (runner,) = runners() - earlier
+        threading.Timer(5, lambda: (stopped.append(runner), freezes.enter_context(frozen(runner)))).start()
+        session.ask("logs", bytes, source="startup", lines=1, follow=True)
+
+    repo.execute("true")
+    monkeypatch.setattr(paramiko_ssh, "LINK_TIMEOUT_SECONDS", 4)
+    earlier, stopped = runners(), []
+    with ExitStack() as freezes, closing(paramiko_ssh.ParamikoVisit(print)) as visit:
+        (outcome,) = visit.each(follow, site.hosts("one"), patience=None)
+        assert (type(outcome), len(stopped)) == (HostUnreachable, 1)

@@ -118,3 +118,4 @@ class Job:
 
 def _take_terminal() -> None:
     fcntl.ioctl(1, termios.TIOCSCTTY, 0)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the shell's exit would end a `tee` before it has finished

@@ -17,7 +17,7 @@ from tpustack.text import Report
 from tpustack.transport import ssh_config
 from tpustack.transport.base import KeyRefused
 from tpustack.transport.processes import ProcessPipes
-from tpustack.transport.session import Session, remote_command
+from tpustack.transport.session import LINK_TIMEOUT_SECONDS, Session, remote_command
 from tpustack.waits import waiting_for
 
 T = TypeVar("T")
@@ -103,11 +103,15 @@ class ParamikoVisit:
         def on(host: Host) -> T:
             try:
                 channel = self._transport(host).open_session(timeout=TIMEOUT_SECONDS)
-                channel.settimeout(patience)
+                channel.settimeout(patience or LINK_TIMEOUT_SECONDS)
                 channel.exec_command(remote_command())
             except _FAILURES as error:
                 raise HostUnreachable(f"Cannot reach {host.label}: {error}") from None
-            with closing(Session(host, _ChannelPipes(channel), self._report)) as session:
+            pinged = None if patience else LINK_TIMEOUT_SECONDS  # so that an endless wait notices a dead link
+            pipes = _ChannelPipes(channel)
+            with closing(
+                Session(host, pipes, self._report, LINK_TIMEOUT_SECONDS, first_answer=pinged)
+            ) as session:
                 return work(session)
 
         return parallel.outcomes(on, hosts)
