@@ -42,13 +42,14 @@ class KubeRay(pulumi.ComponentResource):
             name,
             kubeconfig=args.kubeconfig,
             cluster_identifier=args.cluster_id,  # or a new kubeconfig would replace every workload
-            delete_unreachable=not gke.existing,  # they go with our own cluster in any case
+            delete_unreachable=not gke.existing,  # for `destroy`; RayOperator guards a removal
             opts=pulumi.ResourceOptions(parent=self),
         )
         props = {
             "kubeconfig": args.kubeconfig,
             "version": gke.version,
             "existing": gke.existing,
+            "workloads": sorted(gke.workloads),
             "hasTokens": None,
         }
         self._operator = _RayOperator(

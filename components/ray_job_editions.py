@@ -45,9 +45,13 @@ class Editions:
 
     def choose(self, is_kuberay_1_5: bool, digests: dict[str, str]) -> manifests.RayJob:
         for edition, archive in self._archives.items():
-            found = manifests.ray_job(
-                self._name, self._job, self._around, archive, is_kuberay_1_5=is_kuberay_1_5, edition=edition
-            )
-            if found.digest == digests.get(self._name) or edition == manifests.EDITIONS[-1]:
-                return found
+            for is_newer in (
+                (False, True) if is_kuberay_1_5 else (False,)
+            ):  # the cluster may have been upgraded
+                found = manifests.ray_job(
+                    self._name, self._job, self._around, archive, is_kuberay_1_5=is_newer, edition=edition
+                )
+                is_newest = (edition, is_newer) == (manifests.EDITIONS[-1], is_kuberay_1_5)
+                if found.digest == digests.get(self._name) or is_newest:
+                    return found
         raise pulumi.RunError(self._problem)

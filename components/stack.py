@@ -74,7 +74,11 @@ def declare_stack(config: StackConfig) -> pulumi.Output[dict[str, Any]]:
         foundation,
         zones.pop(None, []),
         {config.first_name(name): _listed(name, each) for name, each in config.slices.items()},
-        {part: _listed(name, each) for name, each in pools.items() for part in each.cloud_names(name)},
+        {
+            part: _listed(name, each) | {"count": each.count}
+            for name, each in pools.items()
+            for part in each.cloud_names(name)
+        },
         {str(api): its for api, its in zones.items()},
     )
     stack_id = Ownership("ownership", ownership).stack_id

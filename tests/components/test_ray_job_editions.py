@@ -46,7 +46,8 @@ def test_a_job_keeps_the_manifest_that_a_release_gave_it_until_it_is_edited(
     """Never change a digest here: that would end users' running jobs. Add an edition instead."""
     assert len(digests) == len(manifests.EDITIONS)
     for digest in digests:
-        assert editions(settings, code).choose(is_kuberay_1_5, {"job": digest}).digest == digest
+        for is_upgraded in {is_kuberay_1_5, True}:
+            assert editions(settings, code).choose(is_upgraded, {"job": digest}).digest == digest
     edited = editions({**settings, "keepFor": "1h"}, code).choose(is_kuberay_1_5, {"job": digests[0]})
     assert "safe-to-evict" in str(edited.spec["submitterPodTemplate"])
 

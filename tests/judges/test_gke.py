@@ -12,6 +12,8 @@ from tests.support.google_project import GoogleProject
 from tests.support.kubernetes import Kubernetes
 from tests.support.tools import eventually
 from tests.support.workloads import GKE_TYPES, cluster_manifest, env_of, job_manifest
+from tpustack.providers.ray_operator import RayOperatorProvider
+from tpustack.transport.kubectl import kubeconfig
 
 FIRST_SAMPLE = CHECKOUT / "tests/data/stored/1/Pulumi.gke-v6e.yaml"
 HF_TOKEN = "hf_not_a_real_token"
@@ -152,6 +154,15 @@ def test_an_edit_that_would_delete_a_pool_is_refused_before_it_is_touched(projec
     printed = project.up(succeeds=False)
     assert "capacity (on-demand -> spot) would delete the slices of pool v6e-16" in printed
     assert cluster_and_pools() == before != {}
+
+
+def test_a_workload_is_not_removed_while_the_cluster_does_not_answer(kubernetes, monkeypatch):
+    for name, value in kubernetes.env.items():
+        monkeypatch.setenv(name, str(value))
+    olds = {"kubeconfig": kubeconfig("127.0.0.1:9", ""), "workloads": ["dev", "job"]}
+    assert RayOperatorProvider().check(olds, olds).failures == []
+    (refusal,) = RayOperatorProvider().check(olds, olds | {"workloads": ["job"]}).failures
+    assert "Pulumi would forget dev" in refusal.reason
 
 
 def test_destroy_works_the_first_time_and_removes_workloads_before_pools(project, kubernetes):

@@ -77,11 +77,12 @@ def test_a_protected_slice_survives_everything_but_a_preemption(cloud, team):
     assert cloud.names() == []
 
 
-def test_a_protected_pool_can_neither_be_removed_nor_shrunk_nor_destroyed():
+@pytest.mark.parametrize("tpu", ["v6e-16", "v6e-4"])
+def test_a_protected_pool_can_neither_be_removed_nor_shrunk_nor_destroyed(tpu):
     def declared(pools):
         return Declared(shipped("gke-v6e", {"tpustack:gke": {"pools": pools}}))
 
-    pool = {"type": "v6e-16", "count": 2, "protect": True}
+    pool = {"type": tpu, "count": 2, "protect": True}
     before = declared({"big": pool})
     for pools in ({"other": pool}, {"big": pool | {"count": 1}}):
         (failure,) = provider.check(before.one(":StackId"), declared(pools).one(":StackId")).failures

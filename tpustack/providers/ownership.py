@@ -28,7 +28,8 @@ class OwnershipProvider(Provider):
         before, after = olds.get("slices") or {}, news.get("slices") or {}
         for kind in ("slices", "pools"):
             for key, old in (olds.get(kind) or {}).items():
-                if old.get("protect") and key not in (news.get(kind) or {}):
+                new = (news.get(kind) or {}).get(key)
+                if old.get("protect") and (not new or new.get("count", 0) < old.get("count", 0)):
                     raise TpustackError(
                         f"{old['name']} is protected, and this edit would delete it. Undo the edit. "
                         "To delete it, first run `pulumi up` without its `protect`."

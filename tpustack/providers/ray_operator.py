@@ -35,6 +35,16 @@ class RayOperatorProvider(Provider):
                 f"This stack made the cluster {news['existing']}, so naming it in `existing` would delete "
                 "it. Undo the edit. Another stack can name it there."
             )
+        removed = sorted({*olds.get("workloads", ())} - {*news.get("workloads", ())})
+        if removed and olds["kubeconfig"] == news["kubeconfig"]:
+            try:
+                with kubectl_for(news["kubeconfig"]) as kubectl:
+                    kubectl.get("rayclusters")
+            except CloudError as error:
+                raise CloudError(
+                    f"The cluster does not answer, so Pulumi would forget {', '.join(removed)}, which would "
+                    f"go on billing. Remove it once you can reach the cluster. {error}"
+                ) from None
 
     def create(self, props: Props) -> CreateResult:
         return CreateResult("ray-operator", _await_operator(props))
