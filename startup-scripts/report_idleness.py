@@ -120,10 +120,8 @@ def main() -> None:
             if any(map(processes.is_plain_job, processes.names)) if is_head else is_busy(processes):
                 last_busy = time.time()
             idle = max(time.time() - max(last_busy, 0 if is_head else last_run()), 0)
-            if (
-                idle < reported - LOOKS_PER_REPORT * LOOK_SECONDS
-            ):  # or the watchdog might act on the last report
-                break
+            if idle < reported - LOOKS_PER_REPORT * LOOK_SECONDS:
+                break  # it is in use again, and the watchdog must not act on the last report
         publish({"at": time.time(), "idle": idle, "wanted": wanted_slices(processes) if is_head else []})
 
 

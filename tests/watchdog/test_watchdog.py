@@ -103,6 +103,17 @@ def test_a_heal_that_is_cut_short_leaves_the_slice_to_the_watchdog(cloud, has_ru
     assert states(cloud) == {"s-dev": "ACTIVE"}
 
 
+def test_a_heal_that_succeeds_leaves_it_nothing_to_bring_back(cloud):
+    team = team_with(cloud, dev=RECOVER)
+    cloud.preempt()
+    cloud.settle()
+    team.laptop().heal("dev")
+    cloud.settle()
+    cloud.world.tpu.delete(cloud.api.resource_id(ZONE, "s-dev"), force=True)
+    team.watchdog.run_for(600)
+    assert cloud.names() == []
+
+
 def test_what_was_deleted_by_hand_or_is_a_strangers_is_left_alone(cloud):
     team = team_with(cloud, dev=RECOVER, taken=RECOVER)
     for name in ("s-dev", "s-taken"):

@@ -1,6 +1,8 @@
 """The client's side of the watchdog: storing requests for it, withdrawing them, and reading what it did."""
 
 import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from tpustack import clock
@@ -8,7 +10,7 @@ from tpustack.backends import backend_of, google
 from tpustack.backends.base import SliceSpec
 from tpustack.backends.google import Json
 from tpustack.backends.storage_api import Bucket
-from tpustack.errors import ConfigError
+from tpustack.errors import CloudError, ConfigError
 from tpustack.model import Cloud
 from tpustack.slices import watchdog_files as files
 
@@ -98,15 +100,29 @@ class Store:
             if google.now() > held or self._state().get("lease") != held:
                 return
 
-    def note_preemption(self, name: str) -> None:
-        """For whoever deletes a dead request that the watchdog has not seen, and so would never replace."""
+    @contextmanager
+    def healing(self, name: str) -> Iterator[None]:
+        """The watchdog replaces only a slice that it knows to have died, and a heal deletes the evidence.
+
+        So a note tells it, until the heal has succeeded. A heal goes ahead even if it cannot write that.
+        """
+        note = None
+        with suppress(CloudError):
+            if stored := self._bucket.read(files.REQUESTS + name):
+                note = {"token": stored["token"], "mode": files.RECOVERING, "notBefore": 0}
+                self._put_note(name, note, instead_of=lambda old: not old.get("mode"))
+        yield
+        with suppress(CloudError):
+            if note:
+                self._put_note(name, {**note, "mode": None}, instead_of=lambda old: old == note)
+
+    def _put_note(self, name: str, note: Json, instead_of: Callable[[Json], bool]) -> None:
         for _ in clock.attempts(_NOTING_SECONDS, longest_pause=3):
             generation, state = self._bucket.generation(files.STATE), self._state() or files.first_state()
-            stored = self._bucket.read(files.REQUESTS + name)
-            if not stored or state["notes"].get(name, {}).get("mode"):
+            if not instead_of(state["notes"].get(name, {})):
                 return
             if state["lease"] <= google.now():
-                state["notes"][name] = {"token": stored["token"], "mode": files.RECOVERING, "notBefore": 0}
+                state["notes"][name] = note
                 self._bucket.write(files.STATE, state, if_generation=generation)
                 return
 

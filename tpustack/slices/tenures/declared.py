@@ -1,10 +1,8 @@
 """A slice in the stack's config. Pulumi makes and deletes it."""
 
-from contextlib import suppress
-
 from tpustack import clock, names
 from tpustack.backends.base import Phase, SliceSpec
-from tpustack.errors import CloudError, ConfigError, SliceLost
+from tpustack.errors import ConfigError, SliceLost
 from tpustack.slices.gate import Gate
 from tpustack.slices.requests import request_slice
 from tpustack.slices.tenures.base import Tenure
@@ -51,10 +49,15 @@ class Declared(Tenure):
         request = self.backend.get(spec.zone, spec.name)
         if request and not request.phase.is_dead and request.owner in (None, spec.owner):
             return False
-        bucket = self.stack.inventory.watchdog_bucket
-        if bucket and self.group.recover and request and request.phase is Phase.PREEMPTED:
-            with suppress(CloudError):  # the note matters only if this heal fails
-                Store(self.stack.inventory.cloud, bucket).note_preemption(spec.name)
+        bucket = self.group.recover and self.stack.inventory.watchdog_bucket
+        if bucket and request and request.phase is Phase.PREEMPTED:
+            with Store(self.stack.inventory.cloud, bucket).healing(spec.name):
+                self._replace(spec)
+        else:
+            self._replace(spec)
+        return True
+
+    def _replace(self, spec: SliceSpec) -> None:
         gate = Gate(self.backend, spec.owner, self.stack.report)
         gate.delete(Order(spec.zone, spec.name, Why.DEAD, on_record=True))
         spec = self._as_declared()
@@ -65,7 +68,6 @@ class Declared(Tenure):
                 Order(spec.zone, spec.name, Why.UNCLAIMED, True, is_claimed=lambda: self._is_in_state(spec))
             )
         self._as_declared()
-        return True
 
     def _as_declared(self) -> SliceSpec:
         state, name = self.stack.read_state(), self.group.cloud_name
