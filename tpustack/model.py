@@ -169,3 +169,11 @@ def format_workers(workers: list[int]) -> str:
     starts = [each for each in workers if each - 1 not in workers]
     ends = [each for each in workers if each + 1 not in workers]
     return ",".join(f"{a}-{b}" if a != b else str(a) for a, b in zip(starts, ends, strict=True))
+
+
+RequestKey = tuple[bool, str, str]
+
+
+def request_key(api: str | None, zone: str, cloud_name: str) -> RequestKey:
+    """Compute Engine has names of its own. Both versions of the TPU API share theirs."""
+    return api == names.COMPUTE_ENGINE, zone, cloud_name

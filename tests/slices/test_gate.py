@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.declared import CHECKOUT
 from tests.support.fake_cloud import ZONE, Killed, kill, spec
-from tests.support.team import DAY, HOUR
+from tests.support.team import DAY, HOUR, Team
+from tpustack import names
 from tpustack.backends.base import Phase, Request
 from tpustack.errors import CloudError, ConfigError, SliceLost, TerminalClosed, TpustackError
 from tpustack.slices.readiness import Health
@@ -90,8 +91,10 @@ def test_two_people_with_one_service_account_are_told_apart_by_their_user_names(
 
 @pytest.mark.parametrize("typed", [None, "train"])
 def test_a_slice_can_be_released_after_the_stack_has_taken_its_name(cloud, team, typed):
-    team.laptop().allocate("train")
+    (laptop := team.laptop()).allocate("train")
     team.up(train={})
+    with laptop.task() as directory, pytest.raises(ConfigError):
+        directory.resolve(None)
     team.laptop().release(typed)
     assert cloud.names() == ["s-train"]
     with pytest.raises(ConfigError, match="is declared in the stack"):
@@ -266,6 +269,14 @@ def test_an_allocate_that_fails_leaves_what_a_heal_has_got_meanwhile(cloud, team
     with pytest.raises(ConfigError):
         team.laptop().allocate()
     assert cloud.names() == [healed[0].cloud_name]
+
+
+def test_sweep_finds_a_request_whose_name_is_declared_on_the_other_api(cloud):
+    team = Team(cloud, api=names.COMPUTE_ENGINE).up(dev={})
+    cloud.post(spec("dev", team.stack_id))
+    cloud.settle()
+    assert team.laptop().sweep() == [("request", "s-dev")]
+    assert [path.split("/")[-2] for path in cloud.paths()] == ["instanceGroupManagers"]
 
 
 def test_sweep_spares_a_declared_slice_that_a_killed_up_has_replaced(cloud, team):

@@ -135,3 +135,8 @@ def test_without_a_race_too_the_wait_may_be_longer_than_the_ttl(cloud, team, sto
     after(cloud, 1500, grant_the_last)
     mine = team.laptop().allocate(zones=ZONES[:2], ttl=600, timeout=HOUR)
     assert (mine.zone, mine.deadline) == (ZONES[1], pytest.approx(cloud.time + 600, abs=30))
+
+
+def test_nor_does_a_long_provisioning_use_the_ttl_up(cloud, team):
+    cloud.settings.stockouts, cloud.settings.provisioning_seconds = {}, 1500
+    assert team.laptop().allocate(ttl=600, timeout=300).cloud_name in cloud.names()

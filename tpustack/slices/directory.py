@@ -130,6 +130,8 @@ class Directory:
         inventory, known = self.stack.inventory, self.stack.known
         if name is None:
             shared = inventory.slices or inventory.pods
+            if any(each.name in inventory.groups | inventory.pods for each in self.mine()):
+                return []  # the stack has taken its name, which would now lead to a shared slice
             return [*self.mine()] or ([] if known.last_gone else [*shared.values()])
         found = (inventory.groups | inventory.pods).get(name) or known.read().get(names.valid_name(name))
         return [found] if found else []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tpustack import names
 from tpustack.backends import google
 from tpustack.backends.base import Phase, Request
+from tpustack.model import request_key
 from tpustack.slices.gate import Gates
 from tpustack.slices.records import IN_FLIGHT_SECONDS, Record, Records
 from tpustack.slices.tenures.personal import records_of
@@ -27,11 +28,11 @@ def find(stack: Stack) -> dict[Leftover, Request | Record]:
     # Requests first: whatever asks for a slice puts it on record before it does.
     requests, recorded, state = records.gates.requests(apis), records.all(), stack.read_state()
     declared = state.declared
-    on_record = declared | {(each.slice.zone, each.slice.cloud_name) for each in recorded}
-    tracked = declared | {(each.slice.zone, each.slice.cloud_name) for each in recorded if each.is_live}
+    keys = {request_key(each.slice.api, each.slice.zone, each.slice.cloud_name): each for each in recorded}
+    on_record, tracked = declared | {*keys}, declared | {key for key in keys if keys[key].is_live}
     found: dict[Leftover, Request | Record] = {}
     for request in requests:
-        zone, name = key = request.spec.zone, request.spec.name
+        _, zone, name = key = request_key(request.spec.api, request.spec.zone, request.spec.name)
         is_being_made = name in state.pending and google.now() < request.created + IN_FLIGHT_SECONDS
         is_wanted = (key in tracked or is_being_made) and not request.phase.is_dead
         # A dead request is how the watchdog learns of a preemption.
@@ -54,10 +55,10 @@ def delete(stack: Stack, confirmed: Collection[Leftover]) -> list[Leftover]:
     def is_deleted(found: Request | Record) -> bool:
         if isinstance(found, Record):
             return records.clear(found.slice)
-        zone, name = found.spec.zone, found.spec.name
+        _, zone, name = key = request_key(found.spec.api, found.spec.zone, found.spec.name)
 
         def is_claimed() -> bool:
-            return (zone, name) in stack.read_state().declared or records.claim(name)
+            return key in stack.read_state().declared or records.claim(name)
 
         why = Why.DEAD if found.phase.is_dead else Why.UNCLAIMED
         order = Order(zone, name, why, True, is_claimed=is_claimed)

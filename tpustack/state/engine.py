@@ -8,6 +8,7 @@ from typing import Any
 
 from tpustack import programs
 from tpustack.errors import ConfigError, TpustackError, suggestion
+from tpustack.model import RequestKey, request_key
 
 Values = dict[str, Any]
 
@@ -22,11 +23,11 @@ class PulumiState:
     apis: list[str] = field(default_factory=list)  # besides the TPU API, those that it has ever asked
 
     @property
-    def declared(self) -> set[tuple[str, str]]:
-        """Zones and cloud names. One that a killed `up` was replacing is only in the inventory."""
+    def declared(self) -> set[RequestKey]:
+        """One that a killed `up` was replacing is only in the inventory."""
         listed = (self.inventory or {}).get("slices", {}).values()
-        found = {(inputs["zone"], name) for name, inputs in self.slices.items()}
-        return found | {(each["zone"], each["cloudName"]) for each in listed}
+        found = {request_key(inputs.get("api"), inputs["zone"], name) for name, inputs in self.slices.items()}
+        return found | {request_key(each.get("api"), each["zone"], each["cloudName"]) for each in listed}
 
     @classmethod
     def of(cls, deployment: Values) -> "PulumiState":

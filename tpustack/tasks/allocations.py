@@ -154,9 +154,7 @@ def extend(stack: str | None = None, tpu_name: str | None = None, ttl: str = "8h
     if not chosen:
         directory.raise_if_expired(selection.name)
         raise ConfigError("There is no such allocation. Run `tpustack allocate`.")
-    extended = directory.tenure(chosen).extend(lifetime)
-    if chosen.name in known.read():  # or else the stack has taken its name
-        known.add(extended)
+    known.add(extended := directory.tenure(chosen).extend(lifetime))
     whose = "" if chosen.belongs_to(known.me) else f", which is {chosen.owner}'s,"
     until = time.strftime("%F %R %Z", time.localtime(extended.deadline))
     console.say(f"Slice {chosen.name}{whose} now lasts until {until}.")

@@ -12,6 +12,7 @@ from tpustack.backends.base import Failure, Phase, Rejected, Request
 from tpustack.errors import CloudError, ConfigError, SliceLost, TerminalClosed, TpustackError
 from tpustack.model import Slice
 from tpustack.slices.choices import Choice, name_each
+from tpustack.slices.gate import TIMEOUT_SECONDS
 from tpustack.slices.records import Record, Records
 from tpustack.slices.tenures.base import Silent, Tenure
 from tpustack.slices.tenures.personal_spec import spec_for
@@ -233,10 +234,12 @@ class Personal(Tenure):
         slice_, left = self.group, (self.group.deadline or 0) - google.now()
         patience = max(patience if ttl else min(patience, left), 1)
         self._ask_cloud(patience, ttl or left)
-        for waited in clock.attempts(left + (patience if ttl else 0)):
+        for waited in clock.attempts(left + (patience + TIMEOUT_SECONDS if ttl else 0)):
             try:
                 is_wanted, request = self._records.claim(slice_.cloud_name), self.request()
             except CloudError as error:  # no reason to give up a place in the queue
+                if self.group.has_expired(google.now()):
+                    raise
                 self._report(f"{error} Still waiting.")
                 continue
             if not is_wanted:  # our request may have come after the release
