@@ -44,10 +44,10 @@ class Editions:
             pulumi.log.warn(f"{self._problem} Until then, the job cannot be started anew.")
 
     def choose(self, is_kuberay_1_5: bool, digests: dict[str, str]) -> manifests.RayJob:
+        # The job may be from before the cluster was upgraded.
+        kuberays = (False, True) if is_kuberay_1_5 else (False,)
         for edition, archive in self._archives.items():
-            for is_newer in (
-                (False, True) if is_kuberay_1_5 else (False,)
-            ):  # the cluster may have been upgraded
+            for is_newer in kuberays:
                 found = manifests.ray_job(
                     self._name, self._job, self._around, archive, is_kuberay_1_5=is_newer, edition=edition
                 )

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from tpustack import names
 from tpustack.backends.phases import Failure, Phase
 from tpustack.errors import CloudError
-from tpustack.model import Route, Slice
+from tpustack.model import RequestKey, Route, Slice, request_key
 
 
 class SliceSpec(BaseModel):
@@ -39,6 +39,10 @@ class SliceSpec(BaseModel):
     @property
     def owner(self) -> str:
         return self.labels[names.OWNER_LABEL]
+
+    @property
+    def key(self) -> RequestKey:
+        return request_key(self.api, self.zone, self.name)
 
 
 class Rejected(CloudError):

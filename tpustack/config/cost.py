@@ -80,7 +80,8 @@ def total(lines: list[Line], *, busy: bool) -> float:
 
 
 def what_will_start(config: StackConfig) -> str:
-    idle, busy = (total(estimate(config), busy=each) for each in (False, True))
+    lines = estimate(config)
+    idle, busy = total(lines, busy=False), total(lines, busy=True)
     text = f"Once it is up, this stack costs up to ${idle:.2f} an hour."
     if (gke := config.gke) and gke.ray_jobs:
         zone, jobs = config.zone_of(gke), gke.ray_jobs.values()

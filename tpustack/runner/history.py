@@ -26,7 +26,7 @@ class Entry:
     """Only a detached run fails for want of it: a command in the foreground may be freeing a full disk."""
 
     def __init__(self, record: Record, worker: int) -> None:
-        self.mark = f"{record['id']}.{worker}"
+        self.mark = processes.mark_of(record["id"], worker)
         self._kind = layout.DETACHED_RUNS if record["detached"] else layout.ATTACHED_RUNS
         self._folder = os.path.join(_in_home(self._kind), f"{time.time_ns()}-{record['id']}")
         self._record = {**record, "format": FORMAT, "worker": worker, "start": time.time(), "end": None}
@@ -142,7 +142,7 @@ def _parse(text: str) -> Record | None:
     if record["end"] is None:
         runner = int(record["runner"].split()[1])
         is_alive = processes.fingerprint(runner) == record["runner"]
-        pids = [runner] if is_alive else processes.marked(f"{record['id']}.{record['worker']}")
+        pids = [runner] if is_alive else processes.marked(processes.mark_of(record["id"], record["worker"]))
     return {**record, "pids": pids}
 
 

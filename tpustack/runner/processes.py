@@ -42,6 +42,10 @@ def fingerprint(pid: int) -> str:
     return "" if fields[:1] in ([], ["Z"]) else f"{boot} {pid} {fields[19]}"
 
 
+def mark_of(run_id: str, worker: int) -> str:
+    return f"{run_id}.{worker}"
+
+
 def marked(mark: str) -> list[int]:
     files = [f"/proc/{pid}/environ" for pid in all_pids()]
     found = as_root("grep", "-lsxzF", f"{MARK}={mark}", *files)

@@ -41,7 +41,7 @@ class Directory:
         def merged(old: dict[str, Slice]) -> dict[str, Slice]:
             # In the order that keeps what was adopted meanwhile, and the keys that a later release has added.
             kept = [each for each in old.values() if not each.allocation_id or each.lent_by in self.silent]
-            declared = stack.inventory.groups | stack.inventory.pods
+            declared = stack.inventory.declared
             return {each.name: each for each in [*live, *kept] if each.name not in declared}
 
         self._update(merged)
@@ -129,11 +129,11 @@ class Directory:
     def _candidates(self, name: str | None) -> list[HostGroup]:
         inventory, known = self.stack.inventory, self.stack.known
         if name is None:
-            shared = inventory.slices or inventory.pods
-            if any(each.name in inventory.groups | inventory.pods for each in self.mine()):
+            mine, shared = self.mine(), inventory.slices or inventory.pods
+            if any(each.name in inventory.declared for each in mine):
                 return []  # the stack has taken its name, which would now lead to a shared slice
-            return [*self.mine()] or ([] if known.last_gone else [*shared.values()])
-        found = (inventory.groups | inventory.pods).get(name) or known.read().get(names.valid_name(name))
+            return [*mine] or ([] if known.last_gone else [*shared.values()])
+        found = inventory.declared.get(name) or known.read().get(names.valid_name(name))
         return [found] if found else []
 
     def _why_not(self, name: str | None, candidates: list[HostGroup]) -> str:

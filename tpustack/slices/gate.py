@@ -7,7 +7,7 @@ from tpustack import clock, names
 from tpustack.backends import backend_of
 from tpustack.backends.base import Backend, Phase, Request
 from tpustack.errors import CloudError, ConfigError, NoAnswer, TpustackError
-from tpustack.model import Cloud, Person, Slice, request_key
+from tpustack.model import Cloud, Person, Slice
 from tpustack.slices.verdict import Order, Verdict, Why, decide, looks
 from tpustack.text import Report, silent, without_repeats
 
@@ -86,7 +86,7 @@ class Gates:
     ) -> list[Request]:
         """Each once. Both versions of the TPU API may list one, and the alpha has the whole truth of it."""
         found = {
-            request_key(api, each.spec.zone, each.spec.name): each
+            each.spec.key: each
             for api in sorted({each or names.TPU_API for each in apis})
             for each in self(api).backend.requests(zone, reachable_only=reachable_only)
         }

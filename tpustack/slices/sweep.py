@@ -32,7 +32,7 @@ def find(stack: Stack) -> dict[Leftover, Request | Record]:
     on_record, tracked = declared | {*keys}, declared | {key for key in keys if keys[key].is_live}
     found: dict[Leftover, Request | Record] = {}
     for request in requests:
-        _, zone, name = key = request_key(request.spec.api, request.spec.zone, request.spec.name)
+        _, zone, name = key = request.spec.key
         is_being_made = name in state.pending and google.now() < request.created + IN_FLIGHT_SECONDS
         is_wanted = (key in tracked or is_being_made) and not request.phase.is_dead
         # A dead request is how the watchdog learns of a preemption.
@@ -55,7 +55,7 @@ def delete(stack: Stack, confirmed: Collection[Leftover]) -> list[Leftover]:
     def is_deleted(found: Request | Record) -> bool:
         if isinstance(found, Record):
             return records.clear(found.slice)
-        _, zone, name = key = request_key(found.spec.api, found.spec.zone, found.spec.name)
+        _, zone, name = key = found.spec.key
 
         def is_claimed() -> bool:
             return key in stack.read_state().declared or records.claim(name)

@@ -115,6 +115,11 @@ class Inventory:
         }
 
     @property
+    def declared(self) -> dict[str, HostGroup]:
+        """Everything in the stack that `--tpu-name` can name."""
+        return self.groups | self.pods
+
+    @property
     def apis(self) -> set[str]:
         personal = [names.COMPUTE_ENGINE] if self.personal and self.personal.compute_engine else []
         return {names.TPU_API, *personal, *(each.api for each in self.slices.values() if each.api)}

@@ -149,8 +149,9 @@ class Host:
         return self._expect("ready")
 
     def _run(self, command: str, cwd: str, placement: dict[str, str]) -> None:
-        record = {"id": os.urandom(4).hex(), "command": command, "detached": False, "workers": [self._worker]}
-        self._mark = f"{record['id']}.{self._worker}"
+        run_id = os.urandom(4).hex()
+        record = {"id": run_id, "command": command, "detached": False, "workers": [self._worker]}
+        self._mark = processes.mark_of(run_id, self._worker)
         self._link.send(
             "run",
             record=record,
